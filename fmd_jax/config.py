@@ -1,0 +1,214 @@
+"""The two base configs, and finding, changing and checking configs. docs/configuration.md explains each field."""
+
+import copy
+import difflib
+import math
+import runpy
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fmd_jax.errors import InputError, listing
+
+ConfigLike = ConfigDict | Mapping[str, Any] | str | None
+
+_CHOICES = {
+    "model.denoiser": ("default", "paper"),
+    "loss.spectral_kind": ("envelope", "power", "none"),
+    "data.chain": ("", "ncp", "ssp"),
+    "data.date_order": ("", "dmy", "mdy"),
+    "data.decimal": ("", ".", ","),
+}
+_RANGES = {
+    **dict.fromkeys(("model.window", "model.hop", "model.fft", "model.states", "model.width", "model.depth"), (1, 4096)),
+    **dict.fromkeys(("train.batch", "train.critic_batch", "train.window", "sample.steps", "model.modes"), (1, 4096)),
+    **dict.fromkeys(("data.parents", "data.steps", "data.min_parents"), (1, math.inf)),
+    "data.states": (2, 1000),
+    "train.validation": (0, 0.9),
+    "train.averaging": (0, 0.99999),
+    "model.whitening": (0, 1),
+    "seed": (0, 2**32 - 1),
+}
+
+
+def series() -> ConfigDict:
+    """FMD-GAN's defaults, the same for any data."""
+    return ConfigDict(
+        {
+            "kind": "series",
+            "seed": 0,
+            "data": {
+                **dict.fromkeys(("name", "root", "train", "test", "label", "id", "time", "decimal", "date_order"), ""),
+                "cut": 0,
+            },
+            "model": {
+                "denoiser": "default",
+                "width": 64,
+                "depth": 4,
+                "whitening": 0.7,
+                "window": 64,
+                "hop": 32,
+                "fft": 64,
+                "states": 8,
+                "pca": 0,
+                "masks": True,
+                "markov": True,
+                "diffusion": True,
+            },
+            "loss": {"adversarial": 0.01, "spectral": 0.1, "transition": 0.1, "reconstruction": 1.0},
+            "train": {
+                "steps": 0,
+                "batch": 32,
+                "critic_batch": 16,
+                "learning_rate": 4e-3,
+                "critic_rate": 1e-3,
+                "final_rate": 0.05,
+                "averaging": 0.995,
+                "n_critic": 1,
+                "n_plain": 31,
+                "validation": 0.0,
+            },
+            "sample": {"steps": 8, "length": 0},
+        }
+    ).lock()
+
+
+def tables() -> ConfigDict:
+    """Sequential RC-TGAN's defaults, the same for any data."""
+    return ConfigDict(
+        {
+            "kind": "tables",
+            "seed": 0,
+            "data": {
+                **dict.fromkeys(("parent", "child", "key", "time", "types", "decimal", "date_order", "chain"), ""),
+                "min_parents": 3,
+                "parents": 500,
+                "steps": 128,
+                "states": 7,
+            },
+            "model": {"width": 48, "modes": 8, "recurrent": True},
+            "loss": {"likelihood": 1.0, "adversarial": 0.003, "spectral": 0.03, "spectral_kind": "envelope"},
+            "train": {
+                "steps": 0,
+                "batch": 32,
+                "critic_batch": 16,
+                "window": 64,
+                "learning_rate": 8e-3,
+                "critic_rate": 1e-3,
+                "final_rate": 0.02,
+                "averaging": 0.99,
+                "n_critic": 1,
+                "n_steps_for_spec": 1,
+                "n_likelihood": 30,
+                "validation": 0.15,
+            },
+        }
+    ).lock()
+
+
+def fields(tree: ConfigDict | Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted names and values."""
+    for name, value in tree.items():
+        if isinstance(value, ConfigDict | Mapping):
+            yield from fields(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _convert(name: str, value: Any, wanted: type) -> Any:
+    text = str(value)
+    try:
+        converted = {"true": True, "false": False}[text.lower()] if wanted is bool else wanted(text)
+    except (KeyError, ValueError):
+        description = {bool: "true or false", int: "a whole number", float: "a number"}[wanted]
+        raise InputError(f"config.{name} must be {description}, not {value!r}") from None
+    low, high = _RANGES.get(name, (0, math.inf))
+    if wanted in (int, float) and not (low <= converted <= high and math.isfinite(converted)):
+        raise InputError(f"config.{name} must be at least {low}{f' and at most {high}' * (high < math.inf)}, not {value}")
+    if converted not in _CHOICES.get(name, (converted,)):
+        raise InputError(f"config.{name} must be one of {listing(map(repr, _CHOICES[name]))}, not {value!r}")
+    return converted
+
+
+def override(config: ConfigDict, changes: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+    """A copy with `changes`, nested or dotted, each checked for its name, type and range."""
+    config, known = copy.deepcopy(config), dict(fields(config))
+    for name, value in fields(changes):
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            remedy = f"did you mean config.{close[0]}?" if close else f"the fields are {listing(known, 60)}"
+            raise InputError(f"config.{name} is not a field of the {config.kind} config; {remedy}")
+        config.update_from_flattened_dict({name: _convert(name, value, type(known[name]))})
+    return config
+
+
+def find(name: str) -> ConfigDict:
+    """The config in a Python file, or the bundled one of that name, such as "gunpoint" or "paper/ncp"."""
+    package = Path(__file__).parent
+    bundled = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    path = Path(name)
+    if not (path.suffix == ".py" and path.is_file()):
+        path = bundled / f"{name.lower().removeprefix('configs/').removesuffix('.py')}.py"
+    if not path.is_file():
+        names = sorted(p.relative_to(bundled).with_suffix("").as_posix() for p in bundled.rglob("*.py"))
+        raise InputError(f"no config {name!r}; give the path of a .py file or one of {listing(names, 60)}")
+    try:
+        found = runpy.run_path(str(path))["get_config"]()
+        base = {"series": series, "tables": tables}[found.kind]()
+    except (AttributeError, KeyError, TypeError, SyntaxError, NameError, ImportError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path}: get_config() must return an edited fmd_jax.config.series() or tables(): {cause}") from error
+    return override(base, found)
+
+
+def resolve(base: ConfigDict, config: ConfigLike, seed: int | None, steps: int | None) -> ConfigDict:
+    """What a fit runs with: `base`, then `config`, then the `seed` and `steps` that were given."""
+    changes = find(config) if isinstance(config, str) else config or {}
+    if changes.get("kind", base.kind) != base.kind:
+        raise InputError(f"this is a config for {changes['kind']}; fit_{base.kind} needs one for {base.kind}")
+    given = {"seed": seed, "train.steps": steps}
+    return override(override(base, changes), {name: value for name, value in given.items() if value is not None})
+
+
+def paper_series() -> ConfigDict:
+    """FMD-GAN as published."""
+    return override(
+        series(),
+        {
+            "model": {"denoiser": "paper", "whitening": 0, "hop": 16, "fft": 256, "pca": 32},
+            "loss": {"adversarial": 1, "spectral": 1, "transition": 0.1, "reconstruction": 1},
+            "train": {
+                "steps": 5000,
+                "batch": 64,
+                "critic_batch": 64,
+                "learning_rate": 1e-4,
+                "critic_rate": 1e-4,
+                "final_rate": 1,
+                "averaging": 0,
+                "n_plain": 0,
+                "validation": 0.2,
+            },
+            "sample.steps": 50,
+        },
+    )
+
+
+def paper_tables() -> ConfigDict:
+    """Sequential RC-TGAN's three phases alone, without likelihood."""
+    return override(
+        tables(),
+        {
+            "loss": {"likelihood": 0, "adversarial": 1, "spectral": 1},
+            "train": {
+                "steps": 1200,
+                "critic_batch": 32,
+                "learning_rate": 2e-3,
+                "critic_rate": 2e-3,
+                "n_critic": 3,
+                "n_likelihood": 0,
+                "validation": 0,
+            },
+        },
+    )

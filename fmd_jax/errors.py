@@ -1,0 +1,45 @@
+"""The one error that means "the input is wrong", and the stated size limits."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad data, settings or paths. The message names the place and the remedy."""
+
+
+class TrainingError(RuntimeError):
+    """Training met a loss that is not finite."""
+
+
+LIMITS = {
+    "steps in a series": 100_000,
+    "channels": 1_000,
+    "values in a series (steps x channels)": 500_000,
+    "values in the set (series x longest x channels)": 200_000_000,
+    "classes": 1_000,
+    "columns in a table": 200,
+    "categories in a column": 250_000,
+    "rows in a table": 50_000_000,
+    "cells in a table": 400_000_000,
+    "rows of one parent": 1_000_000,
+    "bytes in a file": 4_000_000_000,
+}
+
+
+def check_limit(what: str, size: int, remedy: str) -> None:
+    """Refuse a size above `LIMITS[what]`."""
+    if size > LIMITS[what]:
+        raise InputError(f"{size:,} {what} is above the limit of {LIMITS[what]:,}; {remedy}")
+
+
+def check_count(name: str, value: object, least: int = 0) -> int:
+    """`value` as an int, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return value.__index__()
+
+
+def listing(values: Iterable[object], most: int = 20) -> str:
+    """Values for a message: the first few, and a count of the others."""
+    names = [str(value) for value in values]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,0 +1,1 @@
+"""Metrics of both papers, figures and the report. It reads samples, not models."""

@@ -1,0 +1,1 @@
+"""FMD-GAN: labelled series in, new series of the same classes out."""

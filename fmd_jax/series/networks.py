@@ -1,0 +1,122 @@
+"""Denoisers and the decoder. A denoiser maps a noisy series to its velocity, both as series in time."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from fmd_jax.series.basis import Signal
+from fmd_jax.series.diffusion import Level
+from fmd_jax.series.states import Windowing
+from fmd_jax.spectral import windows
+from fmd_jax.training.layers import Linear, fourier_features, neighbours, rms_normalise
+
+
+class Condition(NamedTuple):
+    """What a series is generated from, besides noise."""
+
+    label: Int[Array, " batch"]
+    path: Int[Array, "batch windows"]
+    length: Int[Array, " batch"]
+
+
+class Context(nn.Module):
+    """Embeds the condition: a vector for each series, and one for each place at `centres`."""
+
+    width: int
+    classes: int
+    states: int
+    windowing: Windowing
+    aligned: bool
+    ragged: bool
+
+    @nn.compact
+    def __call__(self, condition: Condition, centres: np.ndarray, length: int) -> tuple[Float[Array, "batch width"], Float[Array, "batch place width"]]:
+        window, hop, _ = self.windowing
+        middles = windows.starts(length, window, hop) + min(window, length) / 2
+        nearest = np.searchsorted((middles[1:] + middles[:-1]) / 2, centres)
+        whole = Linear(self.width, name="label")(jax.nn.one_hot(condition.label, self.classes))
+        features = [jax.nn.one_hot(condition.path[:, nearest], self.states)]
+        if self.ragged:
+            remaining = (condition.length[:, None] - centres) / max(length / len(centres), 1)
+            progress = jnp.minimum(centres / condition.length[:, None], 1)
+            features += [fourier_features(progress, 4), jnp.tanh(remaining[..., None] / np.array([1.0, 4.0], np.float32))]
+            whole += Linear(self.width, name="length_zero")(fourier_features(condition.length / length, 2))
+        places = Linear(self.width, name="place_zero")(jnp.concatenate(features, -1))
+        if self.aligned:
+            places += self.param("position_embedding", nn.initializers.normal(0.2), (len(centres), self.width))
+        return whole, places
+
+
+class PatchDenoiser(nn.Module):
+    """The default: half-overlapping patches, mixed by dilated convolutions and a pooled summary.
+
+    Its cost is linear in the length. It sees the whitened series and a coarse view of the live frequencies.
+    """
+
+    context: Context
+    patch: int
+    dilations: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, white: Signal, coarse: Signal, level: Level, condition: Condition) -> Signal:
+        (batch, length, channels), patch, width = white.shape, self.patch, self.context.width
+        count = -(-length // patch)
+        margins = ((0, 0), (patch // 2, (count + 1) * patch - length - patch // 2), (0, 0))
+        views = [windows.frame(jnp.pad(view, margins), 2 * patch, patch).reshape(batch, count, -1) for view in (white, coarse)]
+        whole, places = self.context(condition, (np.arange(count, dtype=np.float32) + 0.5) * patch, length)
+        whole = nn.silu(whole + Linear(width, name="level")(fourier_features(level, 8)))
+        hidden = Linear(width, name="patches")(jnp.concatenate(views, -1)) + whole[:, None] + places
+        for i, dilation in enumerate(self.dilations):
+            # Aligned data lets each place choose what it tells the summary and what it hears back.
+            tell, hear = 1 + 3 * self.param(f"place_{i}", nn.initializers.zeros, (2, count if self.context.aligned else 1, width))
+            normal = rms_normalise(hidden)
+            summary = whole + nn.silu(Linear(width, name=f"summary_{i}")((normal * tell).mean(1)))
+            gain, shift = jnp.split(Linear(2 * width, name=f"film_{i}_zero")(summary)[:, None], 2, -1)
+            mixed = Linear(width, bias=False, name=f"mix_{i}")(neighbours(normal, (-dilation, 0, dilation)))
+            hidden += 0.5 * Linear(width, bias=False, name=f"merge_{i}")(nn.silu(mixed * (1 + gain) + shift * hear))
+        patches = Linear(2 * patch * channels, bias=False, name="out_zero")(hidden).reshape(batch, count, 2 * patch, channels)
+        joined = windows.overlap_add(patches, (count + 1) * patch, patch, windows.sine_taper(2 * patch), power=2)
+        skip_white, skip_coarse = jnp.split(Linear(2 * channels, name="skip_zero")(whole)[:, None], 2, -1)
+        return joined[:, patch // 2 : patch // 2 + length] + skip_white * white + skip_coarse * coarse
+
+
+class PaperDenoiser(nn.Module):
+    """As printed, per window: FFT, a convolution over frequency chosen by the state, IFFT, + MLP(t), FiLM.
+
+    Class and position join the state as conditions, and the windows are blended at every step.
+    """
+
+    context: Context
+    taps: int = 5
+
+    @nn.compact
+    def __call__(self, white: Signal, coarse: Signal, level: Level, condition: Condition) -> Signal:
+        (batch, length, channels), (window, hop, fft) = white.shape, self.context.windowing
+        frames = windows.frame(white, window, hop)
+        count, window = frames.shape[1:3]
+        whole, places = self.context(condition, (windows.starts(length, window, hop) + window / 2).astype(np.float32), length)
+        state = nn.silu(whole[:, None] + places + Linear(self.context.width, name="state")(jax.nn.one_hot(condition.path, self.context.states)))
+        spectrum = neighbours(jnp.fft.rfft(frames, fft, axis=2), range(-(self.taps // 2), self.taps // 2 + 1))
+        taps = Linear(self.taps * channels, name="filter")(state).reshape(batch, count, 1, self.taps, channels)
+        filtered = (spectrum.reshape(batch, count, -1, self.taps, channels) * taps).sum(3)
+        time = nn.silu(Linear(self.context.width, name="level")(fourier_features(level, 8)))
+        frames = jnp.fft.irfft(filtered, fft, axis=2)[:, :, :window] + Linear(window * channels, name="time")(time).reshape(-1, 1, window, channels)
+        gain, shift = jnp.split(Linear(2 * window * channels, name="film_zero")(state).reshape(batch, count, window, -1), 2, -1)
+        return windows.overlap_add((1 + gain) * frames + shift, length, hop, windows.sine_taper(window))
+
+
+class PaperDecoder(nn.Module):
+    """Three convolutions (kernel 5; dilations 1, 2, 4) and two projections, added to the denoised latent."""
+
+    width: int = 16
+
+    @nn.compact
+    def __call__(self, latent: Signal) -> Signal:
+        hidden = latent
+        for dilation in (1, 2, 4):
+            hidden = nn.leaky_relu(Linear(self.width)(neighbours(hidden, range(-2 * dilation, 2 * dilation + 1, dilation))))
+        return latent + Linear(latent.shape[-1], name="out_zero")(Linear(self.width)(hidden))

@@ -1,0 +1,1 @@
+"""The training core that both models share. It knows neither of them."""

@@ -1,0 +1,79 @@
+"""Where programs run: the compile cache, the device mesh, and several processes."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from fmd_jax import files
+
+
+def enable_compile_cache() -> None:
+    """Keep compiled programs between runs, unless the user has set up JAX's cache already."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def mesh(devices: Sequence[jax.Device]) -> Mesh:
+    """One axis, "batch", over `devices`."""
+    return Mesh(np.array(devices), ("batch",), axis_types=(AxisType.Auto,))
+
+
+def replicate(tree: PyTree, over: Mesh) -> PyTree:
+    """A copy of host arrays on every device of the mesh, which may span processes."""
+    sharding = NamedSharding(over, PartitionSpec())
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, np.asarray(x)), tree)
+
+
+def split_batch(tree: PyTree, over: Mesh, axis: int = 0) -> PyTree:
+    """Inside `jit`, give each device its share of `axis`; XLA adds the reductions that this needs."""
+    if over.size == 1:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(over, PartitionSpec(*[None] * axis, "batch")))
+
+
+@functools.cache
+def local_mesh() -> Mesh:
+    """The devices of this process, which sampling uses."""
+    return mesh(jax.local_devices())
+
+
+def is_writer() -> bool:
+    """Whether this process is the one that writes files."""
+    return jax.process_index() == 0
+
+
+def on_cpu() -> bool:
+    """Whether there is no accelerator, so that work should come in cache-sized pieces."""
+    return jax.default_backend() == "cpu"
+
+
+def map_chunks(function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int) -> PyTree:
+    """`function(ticket, *chunk)` on chunks of `size` rows for each local device, joined on the host.
+
+    The last chunk is filled up, so that every call has one shape. A ticket is the data of a random key.
+    """
+    count, size = len(jax.tree.leaves(rows)[0]), size * local_mesh().size
+    tickets = rng.integers(2**32, size=(-(-count // size), 2), dtype=np.uint32)
+
+    def run(i: int) -> PyTree:
+        chosen = np.minimum(np.arange(i * size, (i + 1) * size), count - 1)
+        chunk = jax.device_put(jax.tree.map(lambda x: x[chosen], rows), NamedSharding(local_mesh(), PartitionSpec("batch")))
+        return jax.device_get(function(tickets[i], *chunk))
+
+    # The first call compiles. After it, a thread for each core beats XLA's threads within small programs.
+    parts = [run(0)]
+    with ThreadPoolExecutor(worker_count()) as pool:
+        parts += pool.map(run, range(1, len(tickets)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+
+
+def worker_count() -> int:
+    """Host threads that may run programs side by side; programs that span devices must take turns."""
+    return 1 if local_mesh().size > 1 else min(os.cpu_count() or 1, 8) if on_cpu() else 2

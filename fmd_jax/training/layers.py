@@ -1,0 +1,47 @@
+"""Small building blocks of the networks. Convolutions are matrix products, which XLA runs best on a CPU."""
+
+from collections.abc import Iterable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Inexact
+
+
+class Linear(nn.Module):
+    """A dense layer as one two-dimensional product, whose gradient then needs no transposed copies."""
+
+    features: int
+    bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch features"]:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
+        y = (x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1]) @ kernel).reshape(*x.shape[:-1], self.features)
+        return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.bias else y
+
+
+def neighbours(x: Inexact[Array, "*batch time width"], offsets: Iterable[int]) -> Inexact[Array, "*batch time taps*width"]:
+    """x[t + offset] for each offset, side by side, with zeros beyond the ends."""
+    zero, untouched = jnp.zeros((), x.dtype), (0, 0, 0)
+    reach = [max(-x.shape[-2], min(offset, x.shape[-2])) for offset in offsets]
+    return jnp.concatenate([jax.lax.pad(x, zero, [*[untouched] * (x.ndim - 2), (-i, i, 0), untouched]) for i in reach], -1)
+
+
+def strided(x: Float[Array, "batch time width"], stride: int) -> Float[Array, "batch patch 2*stride*width"]:
+    """The inputs of a convolution whose kernel is twice its stride."""
+    batch, length, width = x.shape
+    blocks = jnp.pad(x, ((0, 0), (0, -length % stride), (0, 0))).reshape(batch, -1, stride * width)
+    return neighbours(blocks, (0, 1))
+
+
+def rms_normalise(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """Scale the last axis to a mean square of about 1."""
+    return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-3)
+
+
+def fourier_features(x: Float[Array, "*batch"], count: int) -> Float[Array, "*batch 2*count"]:
+    """Sines and cosines of k pi x / 2 for k = 1 .. count, for x in [0, 1]."""
+    angles = x[..., None] * (np.pi / 2 * np.arange(1, count + 1, dtype=np.float32))
+    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], -1)
