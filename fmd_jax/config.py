@@ -23,7 +23,8 @@ _CHOICES = {
 }
 _RANGES = {
     **dict.fromkeys(("model.window", "model.hop", "model.fft", "model.states", "model.width", "model.depth"), (1, 4096)),
-    **dict.fromkeys(("train.batch", "train.critic_batch", "train.window", "sample.steps", "model.modes"), (1, 4096)),
+    **dict.fromkeys(("train.batch", "train.critic_batch", "train.window", "sample.steps"), (1, 4096)),
+    "model.modes": (1, 32),
     **dict.fromkeys(("data.parents", "data.steps", "data.min_parents"), (1, math.inf)),
     "data.states": (2, 1000),
     "train.validation": (0, 0.9),
@@ -88,7 +89,7 @@ def tables() -> ConfigDict:
                 "steps": 128,
                 "states": 7,
             },
-            "model": {"width": 48, "modes": 8, "recurrent": True},
+            "model": {"width": 48, "modes": 8, "ranks": True, "recurrent": True},
             "loss": {"likelihood": 1.0, "adversarial": 0.003, "spectral": 0.03, "spectral_kind": "envelope"},
             "train": {
                 "steps": 0,
@@ -200,6 +201,7 @@ def paper_tables() -> ConfigDict:
     return override(
         tables(),
         {
+            "model.ranks": False,
             "loss": {"likelihood": 0, "adversarial": 1, "spectral": 1},
             "train": {
                 "steps": 1200,

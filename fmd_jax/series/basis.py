@@ -69,7 +69,6 @@ def identity(length: int, channels: int) -> Basis:
     return Basis(jnp.zeros((length, channels)), jnp.ones((length, channels)))
 
 
-@jax.jit
 def fit(x: Signal, aligned: bool) -> Basis:
     """The mean is kept only for aligned data, and shrunk so that few series do not become their own mean."""
     count, coefficients = len(x), dct(x)

@@ -14,7 +14,7 @@ TEACHER_STEPS = 8
 MOST_PAIRS = 40_000
 MOST_VALUES = 10_000_000
 
-_generate_latents = jax.jit(generator.generate_latents, static_argnames=("design", "steps"))
+_generate_latents = devices.program("design", "steps")(generator.generate_latents)
 
 
 def teacher_pairs(

@@ -47,9 +47,9 @@ def fit_series(x: Any, y: Any = None, *, seed: int | None = None, steps: int | N
 
 def fit_process(seed: int, model: ConfigDict, design: Design, x: Signals, codes: Int[np.ndarray, " case"]) -> tuple[Process, Int[np.ndarray, "case windows"]]:
     """The basis, schedule and states of normalised series without gaps, and their state paths."""
-    found, paths = jax.device_get(states.fit(jax.random.key(seed), x, codes, design.classes, design.windowing, design.states, model.pca, design.aligned))
+    found, paths = jax.device_get(devices.program("classes", "windowing", "count", "pca", "aligned")(states.fit)(jax.random.key(seed), x, codes, design.classes, design.windowing, design.states, model.pca, design.aligned))
     if model.whitening:
-        fitted = jax.device_get(basis.fit(x, design.aligned))
+        fitted = jax.device_get(devices.program()(basis.fit)(x, design.aligned))
         schedule = diffusion.spectral_schedule(fitted.power, model.whitening)
         # The basis holds the mean spectrum already, so the masks keep only how states differ from it.
         found = found._replace(masks=found.masks / np.tensordot(np.bincount(paths.ravel(), minlength=design.states) / paths.size, found.masks, 1).astype(np.float32))
@@ -71,10 +71,10 @@ def _starting_parameters(rng: np.random.Generator, design: Design, examples: Exa
 
 
 def _phases(config: ConfigDict, design: Design, length: int) -> tuple[Phase, ...]:
-    train, device_count = config.train, jax.device_count()
+    train = config.train
     # On a CPU a few long series make as good a batch as many short ones.
     most = max(MOST_PATCHES_IN_A_BATCH * design.patch // length, 4) if devices.on_cpu() and not design.paper else train.batch + train.critic_batch
-    batch, critic_batch = (-(-min(size, most) // device_count) * device_count for size in (train.batch, train.critic_batch))
+    batch, critic_batch = (devices.divisible(min(size, most)) for size in (train.batch, train.critic_batch))
     return Phase("denoise", train.n_plain, batch), Phase(loop.ADVERSARIAL, train.n_critic, critic_batch)
 
 
@@ -104,7 +104,7 @@ def fit(series: SeriesSet, form: Form, config: ConfigDict, checkpoints: Path | N
     x, codes, lengths, known = signals[~held], all_codes[~held], all_lengths[~held], known[~held]
     design = generator.design_for(config.model, length, channels, len(classes), aligned, bool(all_lengths.min() < length))
     process, paths = fit_process(config.seed, config.model, design, x, codes)
-    examples = Examples(jax.device_get(jax.jit(basis.encode)(process.basis, x)), Condition(codes, paths, lengths), None if known.all() else known)
+    examples = Examples(jax.device_get(devices.program()(basis.encode)(process.basis, x)), Condition(codes, paths, lengths), None if known.all() else known)
     rates = loop.rates_from(config, default_steps=int(np.clip(1200 * len(x) ** 0.33, 2000, 20_000)))
     reviewer = functools.partial(selection.reviewer, design, process, x, codes, lengths)
 

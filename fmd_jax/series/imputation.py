@@ -60,7 +60,7 @@ def class_errors(key: PRNGKeyArray, design: Design, process: Process, params: Pa
     return errors.reshape(design.classes, CLASSIFYING_LEVELS, -1).mean(1).T
 
 
-@jax.jit
+@devices.program()
 def _gaussian_fill(key: PRNGKeyArray, fitted: Basis, x: Signal) -> Signal:
     guess = basis.decode(fitted, jax.random.normal(key, x.shape))
     return jnp.where(jnp.isnan(x), basis.condition(guess, x, ~jnp.isnan(x), fitted.power, 32), x)
@@ -74,12 +74,12 @@ def stand_ins(seed: int, x: Float[np.ndarray, "case time channel"], aligned: boo
     """
     filled, gappy = series_set.interpolated(x), np.isnan(x).any((1, 2))
     for i in range(4 if gappy.any() else 0):
-        filled[gappy] = _gaussian_fill(jax.random.fold_in(jax.random.key(seed), i), basis.fit(filled, aligned), x[gappy])
+        filled[gappy] = _gaussian_fill(jax.random.fold_in(jax.random.key(seed), i), devices.program()(basis.fit)(filled, aligned), x[gappy])
     return filled
 
 
-_complete = jax.jit(complete, static_argnames="design")
-_class_errors = jax.jit(class_errors, static_argnames="design")
+_complete = devices.program("design")(complete)
+_class_errors = devices.program("design")(class_errors)
 
 
 def impute(

@@ -1,7 +1,6 @@
 """A fitted FMD-GAN: an immutable pytree whose methods call the pure functions."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,7 +23,7 @@ Count = int | Mapping[Any, int] | None
 VALUES_PER_BLOCK = 2_000_000
 
 
-@functools.partial(jax.jit, static_argnames=("design", "steps"))
+@devices.program("design", "steps")
 def _generate_chunk(ticket: Array, design: Design, process: Process, params: Params, label: Array, length: Array, steps: int) -> Array:
     return generator.generate(jax.random.wrap_key_data(ticket), design, process, params, label, length, steps)
 
@@ -164,7 +163,7 @@ class SeriesModel:
     def state_paths(self, x: Any) -> Int[np.ndarray, "case windows"]:
         """The latent state of each window of the given series."""
         signal = series_set.interpolated(units.encode(self.units, series_set.as_series(x)[0].values))
-        assign = jax.jit(states.soft_assign, static_argnums=2)
+        assign = devices.program("windowing")(states.soft_assign)
         return np.asarray(assign(signal, self.process.states.centres, self.design.windowing)).argmax(-1)
 
     def save(self, path: files.PathLike) -> None:

@@ -1,6 +1,5 @@
 """Latent states of windows: k-means on log spectra, their masks, and Markov chains over them."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -76,7 +75,6 @@ def transition_matrix(membership: Float[Array, "batch windows state"]) -> Float[
     return counts / counts.sum(1, keepdims=True)
 
 
-@functools.partial(jax.jit, static_argnames=("classes", "windowing", "count", "pca", "aligned"))
 def fit(
     key: PRNGKeyArray,
     x: Float[Array, "case time channel"],

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +12,19 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from fmd_jax import files
+
+_JAXLIB = tuple(map(int, jax.lib.__version__.split(".")[:2]))
+# Measured up to jaxlib 0.12; later ones may not know these names. Keeping XLA's CPU kernel library to plain
+# matrix products samples a fifth faster, and avoids the fusions that 0.10.2 computes wrongly.
+_COMPILER_OPTIONS: dict[str, Any] = {
+    **({"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", "xla_cpu_prefer_vector_width": 512} if _JAXLIB <= (0, 12) else {}),
+    **({"xla_cpu_use_fusion_emitters": False} if _JAXLIB == (0, 10) else {}),
+}
+
+
+def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` with the named static arguments, for a whole program that the host calls."""
+    return functools.partial(jax.jit, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
 
 
 def enable_compile_cache() -> None:
@@ -54,10 +68,15 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def map_chunks(function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int) -> PyTree:
-    """`function(ticket, *chunk)` on chunks of `size` rows for each local device, joined on the host.
+def divisible(batch: int) -> int:
+    """The least batch size from `batch` up that all devices can share."""
+    return -(-batch // jax.device_count()) * jax.device_count()
 
-    The last chunk is filled up, so that every call has one shape. A ticket is the data of a random key.
+
+def each_chunk(function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int) -> list[PyTree]:
+    """`function(ticket, *chunk)` on chunks of `size` rows for each local device.
+
+    The last chunk repeats its last row, so that every call has one shape. A ticket is the data of a random key.
     """
     count, size = len(jax.tree.leaves(rows)[0]), size * local_mesh().size
     tickets = rng.integers(2**32, size=(-(-count // size), 2), dtype=np.uint32)
@@ -71,7 +90,13 @@ def map_chunks(function: Callable[..., PyTree], rng: np.random.Generator, rows: 
     parts = [run(0)]
     with ThreadPoolExecutor(worker_count()) as pool:
         parts += pool.map(run, range(1, len(tickets)))
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+    return parts
+
+
+def map_chunks(function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int) -> PyTree:
+    """The results of `each_chunk`, joined on the host: one row for each row given."""
+    count = len(jax.tree.leaves(rows)[0])
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *each_chunk(function, rng, rows, size))
 
 
 def worker_count() -> int:

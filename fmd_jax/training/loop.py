@@ -78,7 +78,7 @@ def rates_from(config: ConfigDict, default_steps: int) -> Rates:
     return Rates(train.learning_rate, train.critic_rate, weights, steps, min(100, steps // 10), train.final_rate, train.averaging)
 
 
-@functools.partial(jax.jit, static_argnames=("task", "phases", "mesh"))
+@devices.program("task", "phases", "mesh")
 def run_rounds(
     task: Task, phases: tuple[Phase, ...], mesh: Mesh, seed: Array, state: State, data: PyTree, rates: Rates, count: Array
 ) -> tuple[State, Losses]:

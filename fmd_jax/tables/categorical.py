@@ -1,0 +1,104 @@
+"""Categories as codes, without the values that could identify someone."""
+
+import dataclasses
+import hashlib
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from fmd_jax.errors import InputError, check_limit, listing
+
+Codes = Int[np.ndarray, " row"]
+
+LEAST_PARENTS_FOR_RARITY = 20
+# Up to this many values are a closed list, to which no made-up one is added.
+CLOSED_LIST = 50
+_IDENTIFYING = re.compile(r"(^|[\W_])(id|uuid|guid|name|e?-?mail|phone|ssn|iban|address|account|serial|passport)(\b|_)|[a-z]I[Dd]$|(no|nr|number)$")
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical:
+    """Codes count the `values` (None for empty), commonest first; if `invents`, one more means "make one up".
+
+    `withheld` holds short digests of rare real values, which are accepted as input but never emitted.
+    """
+
+    values: tuple[Any, ...]
+    invents: bool = False
+    withheld: tuple[str, ...] = ()
+    first_number: int = 1
+
+    @property
+    def size(self) -> int:
+        """The number of codes."""
+        return len(self.values) + self.invents
+
+    def encode(self, column: pd.Series, place: str) -> Codes:
+        """Codes; -1 for a withheld value, or an empty one where the real data had none."""
+        found, distinct = pd.factorize(column)
+        places = {value: code for code, value in enumerate(self.values)}
+        places |= {str(value): code for value, code in places.items() if value is not None and str(value) not in places}
+        codes = []
+        for value in plain_values(distinct):
+            code = places.get(value, places.get(str(value), len(self.values) if self.invents else -1))
+            if code < 0 and _digest(value) not in self.withheld:
+                known = listing(sorted(str(value) for value in self.values if value is not None), 50)
+                raise InputError(f"{place}: {value!r} is not a category of the training data; choose from {known}")
+            codes.append(code)
+        return np.array([*codes, places.get(None, -1)])[found]
+
+
+def plain_values(distinct: Any) -> list[Any]:
+    """Values that JSON can hold."""
+    values = [value.item() if isinstance(value, np.generic) else value for value in distinct.tolist()]
+    return [value if isinstance(value, str | int | float) else str(value) for value in values]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(str(value).encode()).hexdigest()[:6]
+
+
+def sounds_identifying(name: Any) -> bool:
+    """Whether a column's name suggests ids, names or contact details."""
+    return bool(_IDENTIFYING.search(str(name)) or _IDENTIFYING.search(str(name).lower()))
+
+
+def first_free_number(column: pd.Series) -> int:
+    """A number from which made-up ids, whether numbers or "name_number", match no real one."""
+    if column.dtype.kind in "iuf":
+        return int(column.max()) + 1 if column.notna().any() and column.max() < 2**62 else 1
+    endings = pd.Series(column.dropna().unique()).astype(str)
+    endings = endings[endings.str.startswith(f"{column.name}_")].str.extract(r"_(\d{1,15})$")[0].dropna()
+    return int(endings.astype(np.int64).max()) + 1 if len(endings) else 1
+
+
+def identifier(column: pd.Series) -> Categorical:
+    """Every value is made up."""
+    return Categorical((None,) * bool(column.isna().any()), True, (), first_free_number(column))
+
+
+def fit(column: pd.Series, owner: Codes, parents: int, min_parents: int, declared: bool) -> Categorical:
+    """`owner` is each row's parent. A `declared` category is never taken for an identifier."""
+    codes, distinct = pd.factorize(column)
+    values, present = plain_values(distinct), codes >= 0
+    counts = np.bincount(codes[present], minlength=len(values))
+    holders = np.bincount(pd.unique(owner[present].astype(np.int64) * len(values) + codes[present]) % max(len(values), 1), minlength=len(values))
+    text = np.array([isinstance(value, str) for value in values], bool)
+    rare = text & (holders < min_parents) & (parents >= LEAST_PARENTS_FOR_RARITY)
+    if not declared and text.any() and min_parents > 1:
+        named = sounds_identifying(column.name) or any(re.search(r"[ @]|\d{3}", value) for value in values[:5] if isinstance(value, str))
+        own = (holders == 1) & text
+        if own.all() and len(values) >= (2 if named else 5) and (parents > 2 or len(values) > 0.5 * present.sum()):
+            return identifier(column)
+        # Among few parents, only what reads as free text is held back.
+        rare |= own & (counts == 1) & ((counts == 1).sum() >= max(20, present.sum() / 4))
+    if rare.all() and len(values):
+        return identifier(column)
+    check_limit("categories in a column", int((~rare).sum()), f"drop {column.name!r}, or set config.data.types={column.name}:id")
+    kept = [values[i] for i in np.argsort(-counts, kind="stable") if not rare[i]]
+    invents = bool(rare.any() and len(values) > CLOSED_LIST)
+    withheld = () if invents else tuple(sorted(_digest(values[i]) for i in np.flatnonzero(rare)))
+    return Categorical((*kept, *[None] * bool(not present.all())), invents, withheld, first_free_number(column) if invents else 1)

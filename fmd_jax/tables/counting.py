@@ -1,0 +1,113 @@
+"""What is counted from encoded rows before training: levels, first-order statistics, supports and the season."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from fmd_jax.tables import rows
+from fmd_jax.tables.columns import Column, Slots
+from fmd_jax.tables.numeric import Numeric
+from fmd_jax.tables.rows import Row, Vocabulary
+
+Index = Int[np.ndarray, " row"]
+
+# A pair of codes that never occurs is forbidden if chance would have shown it this often.
+EXPECTED_TO_FORBID = 12
+LONGEST_SEASON = 400
+MOST_SEASON_ROWS = 200_000
+
+
+def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
+    """Pairs that are plainly impossible: unseen though expected, or against a rule that a common code obeys."""
+    across, down = counts.sum(1, keepdims=True), counts.sum(0, keepdims=True)
+    decided = ((counts.max(1, keepdims=True) == across) & (across >= 30)) | ((counts.max(0, keepdims=True) == down) & (down >= 30))
+    expected = across / max(counts.sum(), 1) * down
+    return (counts == 0) & ((expected >= EXPECTED_TO_FORBID) | (decided & (np.minimum(across, down) >= 1)))
+
+
+def _pair_counts(a: Index, b: Index, size: int) -> Int[np.ndarray, "size size"]:
+    return np.bincount(a.astype(np.int32) * size + b, minlength=size * size).reshape(size, size)
+
+
+def fill_withheld(slots: Slots, rng: np.random.Generator) -> Slots:
+    """Give cells without a code, such as rare categories, the code of some other row."""
+    codes, positions = slots.codes.copy(), slots.positions.copy()
+    for slot in np.flatnonzero((codes < 0).any(1)):
+        gaps, known = np.flatnonzero(codes[slot] < 0), np.flatnonzero(codes[slot] >= 0)
+        donors = rng.choice(known, len(gaps)) if len(known) else gaps
+        codes[slot, gaps], positions[slot, gaps] = codes[slot, donors].clip(0), positions[slot, donors]
+    return Slots(codes, positions)
+
+
+def with_levels(vocabulary: Vocabulary, slots: Slots, first: Index) -> tuple[Row, Float[np.ndarray, "slot row"], Float[np.ndarray, "slot row"]]:
+    """Rows with their levels, and the mean and count of those measured up to each. `first` is its parent's first row."""
+    levels, means, counts = (np.zeros(slots.codes.shape, np.float32) for _ in range(3))
+    for slot, (code, position) in enumerate(zip(*slots, strict=True)):
+        measured = np.asarray(vocabulary.measured)[slot, code] & (code >= 0)
+        own = np.where(np.asarray(vocabulary.interval)[slot, code], position, np.asarray(vocabulary.centre)[slot, code]) * measured
+        latest = np.maximum.accumulate(np.where(measured, np.arange(len(code)), -1))
+        levels[slot] = np.where(latest >= first, own[latest], 0)
+        total, seen = np.cumsum(own, dtype=float), np.cumsum(measured)
+        counts[slot] = seen - (seen - measured)[first]
+        means[slot] = (total - (total - own)[first]) / np.maximum(counts[slot], 1)
+    return Row(slots.codes, levels), means, counts  # type: ignore[arg-type]
+
+
+def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted: bool) -> Vocabulary:
+    """If not `counted`, the prior is flat and nothing is forbidden, so that all must be learnt."""
+    owners: list[tuple[Column | None, int]] = [(column, radix) for column in columns for radix in column.radices] or [(None, 1)]
+    count, size = len(owners), max(radix for _, radix in owners)
+    tables = {name: np.zeros((count, size), np.float32) for name in ("low", "centre")} | {name: np.ones((count, size), np.float32) for name in ("high", "spread")}
+    interval, measured = np.zeros((2, count, size), bool)
+    prior, clashes = np.zeros((count, size + 1, size + 1), np.float32), np.zeros((count, size, count, size), bool)
+    persistence, innovation, follows = np.zeros(count, np.float32), np.ones(count, np.float32), np.arange(len(first)) > first
+    for slot, ((column, radix), code, position) in enumerate(zip(owners, *slots, strict=True)):
+        modes = column.codec.intervals if column and isinstance(column.codec, Numeric) else 0
+        seen, past = np.bincount(code, minlength=size), np.where(follows, np.roll(code, 1), size)
+        interval[slot, :modes], measured[slot, : modes or radix] = True, True
+        repeats = follows & (code < modes) & (code == past) & (position == np.roll(position, 1))
+        repeats &= repeats.sum() >= 0.01 * len(code)
+        if modes:
+            edges = column.codec.edges  # type: ignore[union-attr]
+            centre = np.bincount(code, position, size) / np.maximum(seen, 1)
+            spread = np.sqrt(np.bincount(code, (position - centre[code]) ** 2, size) / np.maximum(seen, 1))
+            tables["low"][slot, :modes], tables["high"][slot, :modes] = edges[:-1], edges[1:]
+            tables["centre"][slot], tables["spread"][slot] = centre, np.maximum(spread, 0.02)
+            moved = np.flatnonzero(follows & (code < modes) & (past < modes) & ~repeats)
+            if counted and len(moved) > 10:
+                now, before = position[moved].astype(float), position[moved - 1].astype(float)
+                persistence[slot] = np.clip(now @ before / (before @ before + 1e-9), -1, 1)
+                innovation[slot] = max(np.sqrt(np.mean((now - persistence[slot] * before) ** 2)), 1e-3)
+        else:
+            tables["centre"][slot] = (2 * np.cumsum(seen) - seen) / len(code) - 1
+        pairs = _pair_counts(np.where(repeats, size, code), past, size + 1)
+        if counted:
+            shares = pairs + 0.3 * (pairs.sum(1, keepdims=True) + 1e-3) / len(code)
+            # The logistic shares the mass out among the intervals.
+            shares[:modes] = shares[:modes].sum(0)
+            unseen = ((pairs == 0) & (np.outer(pairs.sum(1) / len(code), pairs.sum(0)) >= EXPECTED_TO_FORBID))[modes:size, :size]
+            prior[slot] = np.log(shares / shares.sum(0))
+            prior[slot, modes:size, :size] += rows.FORBIDDEN * unseen
+        prior[slot, radix:size] = rows.IMPOSSIBLE
+        prior[slot, size, modes if repeats.any() else 0 :] = rows.IMPOSSIBLE
+        for later in range(slot + 1, count) if counted else ():
+            clashes[slot, :, later] = _never_seen(_pair_counts(code, slots.codes[later], size))
+    return Vocabulary(prior=prior, clashes=clashes, interval=interval, measured=measured, persistence=persistence, innovation=innovation, **tables)  # type: ignore[arg-type]
+
+
+def season(levels: Float[np.ndarray, "slot row"], first: Index) -> int:
+    """The lag at which autocorrelation has risen most above its earlier low, or 0 if it nowhere does."""
+    levels, first = levels[:, :MOST_SEASON_ROWS], first[:MOST_SEASON_ROWS]
+    position, lengths = np.arange(len(first)) - first, np.bincount(first)
+    longest = min(LONGEST_SEASON, int(np.median(lengths[first])) // 2)
+    if longest < 2:
+        return 0
+    # Zeros between the sequences keep them from meeting in one FFT.
+    places = np.arange(len(first)) + longest * (np.cumsum(position == 0) - 1)
+    spaced = np.zeros((len(levels) + 1, places[-1] + longest + 1), np.float32)
+    spaced[:-1, places] = [level - (np.bincount(first, level) / np.maximum(lengths, 1))[first] for level in levels]
+    spaced[-1, places] = 1
+    products = np.fft.irfft(np.abs(np.fft.rfft(spaced, 2 ** int(np.ceil(np.log2(spaced.shape[1]))))) ** 2)[:, : longest + 1]
+    correlation = products[:-1] / (products[:-1, :1] + 1e-9)
+    rise = correlation.clip(0) - np.minimum.accumulate(correlation, 1).clip(0)
+    strength = (rise * (rise > 0.15 + 3 / np.sqrt(np.maximum(products[-1], 1)))).sum(0)
+    return int(strength.argmax())

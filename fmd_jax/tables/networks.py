@@ -1,0 +1,158 @@
+"""The parent generator, the recurrent sequence generator and the critic. Rows are the last axis throughout."""
+
+import dataclasses
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from fmd_jax.tables import rows
+from fmd_jax.tables.rows import Past, Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """Sizes and switches: all that compiled code depends on, besides array shapes.
+
+    `span` is the real period in ticks and `periods` its calendar cycles. If `stamped`, every tick has an
+    embedding, which holds what all parents share on that date. `season` is the lag of the row that is fed
+    back besides the last, or 0.
+    """
+
+    width: int
+    recurrent: bool
+    parent_numeric: bool
+    child_numeric: bool
+    span: int
+    periods: tuple[float, ...]
+    stamped: bool
+    season: int
+    least_gap: int
+    irregular: bool
+    longest: int
+    mean_length: float
+
+
+class Moment(NamedTuple):
+    """Where rows stand: their tick and number, and the rows and ticks that their parent has left."""
+
+    tick: Float[Array, " row"]
+    index: Int[Array, " row"]
+    rows_left: Int[Array, " row"]
+    ticks_left: Float[Array, " row"]
+
+
+class Mix(nn.Module):
+    """A dense layer on the first axis."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "input row"]) -> Float[Array, "features row"]:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (len(x), self.features))
+        return kernel.T @ x + self.param("bias", nn.initializers.zeros, (self.features, 1))
+
+
+def flatten(x: Float[Array, "slot feature row"]) -> Float[Array, "slot*feature row"]:
+    """All slots' features on one axis."""
+    return x.reshape(-1, x.shape[-1])
+
+
+def time_features(design: Design, moment: Moment) -> Float[Array, "feature row"]:
+    """Place in the period, in the sequence and in each calendar cycle, and the pace that would end on time."""
+    progress, reach = jnp.clip(moment.tick / design.span, 0, 1) * 2 - 1, 1 + np.log(design.longest, dtype=np.float32)
+    counts = [jnp.log1p(jnp.clip(count, 0, design.longest)) / reach for count in (moment.index, moment.rows_left)]
+    found = [progress, 2 * progress**2 - 1, (4 * progress**2 - 3) * progress, (moment.index == 0) * 2.0, *counts]
+    for period in design.periods:
+        angle = 2 * np.pi * (moment.tick % period) / period
+        found += [wave(harmonic * angle) for harmonic in (1, 2, 3) for wave in (jnp.sin, jnp.cos)]
+    if design.irregular:
+        pace = jnp.maximum(moment.ticks_left, 0) / jnp.maximum(moment.rows_left, 1)
+        found.append(jnp.clip(jnp.log((pace + 1) / (design.span / design.mean_length + 1)), -6, 6) / 2)
+    return jnp.stack(found)
+
+
+class ParentGenerator(nn.Module):
+    """A parent is one row with no past and no context."""
+
+    design: Design
+
+    @nn.compact
+    def __call__(self, vocabulary: Vocabulary) -> rows.Weights:
+        return rows.declare_weights(self, *vocabulary.interval.shape, self.design.width)
+
+
+class SequenceGenerator(nn.Module):
+    """Gives each row its context, from its parent, its moment, its past and a gated linear recurrence."""
+
+    design: Design
+    slots: int
+    codes: int
+
+    def setup(self) -> None:
+        """Declare the layers."""
+        width = self.design.width
+        self.parent_in, self.parent_out, self.past_in = Mix(width), Mix(width), Mix(width)
+        self.gates, self.recall = Mix(2 * (width // 2)), Mix(width)
+        self.weights = rows.declare_weights(self, self.slots, self.codes, width)
+        if self.design.stamped:
+            # One more, which stays zero, for ticks after the real period.
+            self.stamps = self.param("stamps", nn.initializers.zeros, (self.design.span + 2, width))
+
+    def row_weights(self) -> rows.Weights:
+        """The parameters of the row itself."""
+        return self.weights
+
+    def embed_parent(self, parent: Float[Array, "feature batch"]) -> Float[Array, "width batch"]:
+        """The parent's share of every row's context."""
+        first = self.parent_in(parent)
+        return first + self.parent_out(nn.silu(first))
+
+    def __call__(
+        self, vocabulary: Vocabulary, parent: Float[Array, "width batch"], memory: Float[Array, "half batch"], past: Past, moment: Moment, valid: Bool[Array, "time batch"] | None = None
+    ) -> tuple[Float[Array, "width row"], Float[Array, "half batch"]]:
+        """Contexts of time x batch rows, and the memory after the last of those that are `valid`."""
+        batch = parent.shape[1]
+        steps = len(moment.tick) // batch
+        if not self.design.recurrent:
+            return jnp.tile(parent, steps), memory
+        inputs = [time_features(self.design, moment), past.mean]
+        for row in (past.last, past.seasonal) if self.design.season else (past.last,):
+            inputs += [flatten(rows.one_hot(row.code, self.codes)), row.level]
+        hidden = self.past_in(jnp.concatenate(inputs)) + jnp.tile(parent, steps)
+        if self.design.stamped:
+            hidden += self.stamps[jnp.where((moment.tick < 0) | (moment.tick > self.design.span), -1, moment.tick).astype(int)].T
+        gate, news = jnp.split(self.gates(nn.silu(hidden)), 2)
+        # The units start with memories from one row to some thirty.
+        gate = nn.sigmoid(gate - np.linspace(-1, 3.5, len(gate), dtype=np.float32)[:, None])
+        gate = gate if valid is None else gate * valid.ravel()
+
+        def remember(memory: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            memory += inputs[0] * (inputs[1] - memory)
+            return memory, memory
+
+        memory, memories = jax.lax.scan(remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (gate, news)))  # type: ignore[arg-type]
+        return hidden + self.recall(memories.swapaxes(0, 1).reshape(len(gate), -1)), memory
+
+
+class Critic(nn.Module):
+    """Scores pairs of neighbouring rows beside their parent and moment, and any generated parent on its own."""
+
+    width: int = 48
+
+    @nn.compact
+    def __call__(self, sample: dict[str, Array], condition: dict[str, Array]) -> Float[Array, " batch"]:
+        """`sample` and `condition` have the batch first, as the WGAN-GP step needs."""
+        children, valid = sample["children"], condition["valid"]
+        earlier = jnp.pad(children, ((0, 0), (1, 0), (0, 0)))[:, :-1]
+        hidden = nn.Dense(self.width)(jnp.concatenate([children, earlier, condition["moment"]], -1))
+        hidden = nn.leaky_relu(hidden + nn.Dense(self.width)(condition["parent"])[:, None], 0.2)
+        scores = nn.Dense(1)(nn.leaky_relu(nn.Dense(self.width)(hidden), 0.2))[..., 0]
+        # Divided by the root, the sum has a slope near 1 at any length, as the penalty wants.
+        total = (scores * valid).sum(1) * jax.lax.rsqrt(jnp.maximum(valid.sum(1), 1.0))
+        if "parents" in sample:
+            total += nn.Dense(1)(nn.leaky_relu(nn.Dense(self.width)(sample["parents"]), 0.2))[:, 0]
+        return total

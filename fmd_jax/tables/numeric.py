@@ -1,0 +1,131 @@
+"""A number as a mode and a position. Modes are point masses, "empty", or intervals found by a Gaussian mixture."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Values = Float[np.ndarray, " row"]
+Codes = Int[np.ndarray, " row"]
+
+POINT_MASS_SHARE = 0.05
+MOST_KNOTS = 96
+MIXTURE_SAMPLE = 1500
+# Positions lie well inside this, so that the outer modes are unbounded in effect.
+FAR = 30.0
+# The standard logistic has this deviation.
+LOGISTIC_SPREAD = np.pi / 3**0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Numeric:
+    """Codes count first the intervals between `edges`, then the `masses` (None for empty).
+
+    A position is the value seen through the increasing map `knots` -> `positions`. Values are multiples of
+    `step` (0 if they are not), with at most `decimals` decimals.
+    """
+
+    masses: tuple[float | None, ...]
+    knots: tuple[float, ...]
+    positions: tuple[float, ...]
+    edges: tuple[float, ...]
+    low: float
+    high: float
+    step: float
+    decimals: int
+
+    @property
+    def intervals(self) -> int:
+        """The number of modes that have a position."""
+        return max(len(self.edges) - 1, 0)
+
+    @property
+    def size(self) -> int:
+        """The number of codes."""
+        return self.intervals + len(self.masses)
+
+    @property
+    def mass_values(self) -> Values:
+        """The value of each code; NaN for empty, and for intervals."""
+        return np.array([None] * self.intervals + list(self.masses), float)
+
+    def encode(self, values: Values) -> tuple[Codes, Values]:
+        """Codes and positions. Without intervals a value goes to the nearest mass; -1 is an unknown empty."""
+        table = self.mass_values
+        if self.intervals:
+            position = np.interp(values, self.knots, self.positions).astype(np.float32)
+            codes = np.searchsorted(np.array(self.edges[1:-1], np.float32), position, "right")
+            for code in np.flatnonzero(~np.isnan(table)):
+                codes[values == table[code]] = code
+        else:
+            points = table[~np.isnan(table)]
+            position, codes = np.zeros(len(values), np.float32), np.searchsorted((points[1:] + points[:-1]) / 2, values)
+        codes[np.isnan(values)] = self.size - 1 if None in self.masses else -1
+        return codes, np.nan_to_num(position)
+
+    def decode(self, codes: Codes, position: Values) -> Values:
+        """The inverse of `encode`, within the real range and on the real grid."""
+        if not self.intervals:
+            return self.mass_values[codes]
+        values = np.interp(position, self.positions, self.knots)
+        if self.step:
+            values = np.round(np.rint(values / self.step) * self.step, self.decimals) + 0.0
+        values = np.clip(values, self.low, self.high)
+        return np.where(codes < self.intervals, values, self.mass_values[codes]) if self.masses else values
+
+
+def _grid(distinct: Values, precision: float) -> tuple[float, int]:
+    for decimals in range(9):
+        scaled = distinct * 10.0**decimals
+        if np.abs(scaled).max() > 0.01 / precision and decimals:
+            break
+        if (np.abs(scaled - np.rint(scaled)) <= 4 * precision * np.abs(scaled)).all():
+            return float(np.gcd.reduce(np.rint(scaled).astype(np.int64)) if np.abs(scaled).max() < 2**62 else 1) / 10**decimals, decimals
+    return 0.0, 0
+
+
+def _mode_boundaries(values: Values, modes: int, rng: np.random.Generator) -> Values:
+    """Where the most probable component of a variational Gaussian mixture changes."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import BayesianGaussianMixture
+
+    some = np.sort(rng.choice(values, min(len(values), MIXTURE_SAMPLE), replace=False))
+    count = min(modes, len(some) // 15, len(np.unique(some)))
+    if count < 2:
+        return np.empty(0)
+    # Tamed, a long tail does not take all the components.
+    tamed = np.arcsinh((some - np.median(some)) / (np.subtract(*np.percentile(some, [90, 10])) or some.std()))[:, None]
+    mixture = BayesianGaussianMixture(n_components=count, covariance_type="spherical", max_iter=30, init_params="k-means++", random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        changes = np.flatnonzero(np.diff(mixture.fit_predict(tamed))) + 1
+    least = max(len(some) // 50, 3)
+    changes = changes[(np.diff(changes, prepend=0) >= least) & (changes <= len(some) - least)][: modes - 1]
+    return (some[changes - 1] + some[changes]) / 2
+
+
+def fit(values: Values, modes: int, ranks: bool, rng: np.random.Generator, precision: float = 2.0**-52) -> Numeric:
+    """With `ranks`, positions are logistic scores of ranks, which keeps any marginal; else standardised values."""
+    present = values[~np.isnan(values)]
+    distinct, counts = np.unique(present, return_counts=True)
+    empty = (None,) * bool(len(present) < len(values))
+    if len(distinct) <= np.clip(len(present) // 4, 2, 24):
+        return Numeric((*distinct.tolist(), *empty), (), (), (), 0.0, 0.0, 0.0, 0)
+    piled = (counts >= max(POINT_MASS_SHARE * len(present), 5)) | ((distinct == 0) & (counts > 3 * np.median(counts)))
+    if (~piled).sum() < 2:
+        return Numeric((*distinct.tolist(), *empty), (), (), (), 0.0, 0.0, 0.0, 0)
+    rest, (step, decimals) = np.repeat(distinct[~piled], counts[~piled]), _grid(distinct, precision)
+    # Spread over their rounding cells, tied values get their right share of the ranks.
+    smooth = rest + step * rng.uniform(-0.5, 0.5, len(rest))
+    if ranks:
+        reach = np.log(2 * len(rest) - 1)
+        scores = np.linspace(-reach, reach, min(len(rest) // 2 + 2, MOST_KNOTS))
+        knots, first = np.unique(np.quantile(smooth, 1 / (1 + np.exp(-scores)), method="hazen"), return_index=True)
+        positions = scores[first] / LOGISTIC_SPREAD
+    else:
+        knots = np.array([rest[0], rest[-1]])
+        positions = (knots - rest.mean()) / rest.std()
+    inner = np.unique(np.interp(_mode_boundaries(smooth, modes, rng), knots, positions).round(4))
+    edges = (min(-FAR, positions[0] - 1), *inner.tolist(), max(FAR, positions[-1] + 1))
+    masses = (*distinct[piled].tolist(), *empty)
+    return Numeric(masses, tuple(knots.tolist()), tuple(positions.tolist()), tuple(map(float, edges)), float(rest[0]), float(rest[-1]), step, decimals)

@@ -1,0 +1,243 @@
+"""The law of one row, slot by slot: each slot depends on the context, its own past and the slots before it.
+
+A slot's choice is a code or, for a number, to repeat the last value. A number's position is logistic, and
+the network reweights its mass in each mode, so a smooth series crosses from mode to mode without a jump.
+Arrays keep their rows last, so that the arithmetic runs along them.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from fmd_jax.tables.numeric import LOGISTIC_SPREAD
+
+IMPOSSIBLE = -1e4
+FORBIDDEN = -40.0
+GUMBEL_TEMPERATURE = 0.2
+# Outputs besides the logits: stickiness, and a position's offset, three slopes and log scale.
+_EXTRA_OUTPUTS = 6
+
+
+class Vocabulary(NamedTuple):
+    """What is counted from the data for each slot. Code K of a past row means that there is none.
+
+    `prior[k, past]` is a log probability, with k = K for a repeat. `clashes[a, slot, b]` marks codes that
+    never share a row. `low` to `high` is a mode's interval; other codes that say something about the level of
+    a series have `measured` set, and that level in `centre`.
+    """
+
+    prior: Float[Array, "slot choice past"]
+    clashes: Bool[Array, "slot code slot code"]
+    interval: Bool[Array, "slot code"]
+    measured: Bool[Array, "slot code"]
+    low: Float[Array, "slot code"]
+    high: Float[Array, "slot code"]
+    centre: Float[Array, "slot code"]
+    spread: Float[Array, "slot code"]
+    persistence: Float[Array, " slot"]
+    innovation: Float[Array, " slot"]
+
+
+class Row(NamedTuple):
+    """`level` is the position of a number; where a row has none, such as an empty cell, it is the last one."""
+
+    code: Int[Array, "slot row"]
+    level: Float[Array, "slot row"]
+
+
+class Past(NamedTuple):
+    """The last row, the row one season ago, and the mean and count of all levels measured so far."""
+
+    last: Row
+    seasonal: Row
+    mean: Float[Array, "slot row"]
+    count: Float[Array, "slot row"]
+
+
+class Weights(NamedTuple):
+    """Each slot's effect on the slots after it, and its own bias and output layer."""
+
+    embedding: Float[Array, "slot width code+1"]
+    bias: Float[Array, "slot width 1"]
+    output: Float[Array, "slot output width"]
+    output_bias: Float[Array, "slot output 1"]
+
+
+class Law(NamedTuple):
+    """Log probabilities of one slot's choices, and the logistic of its position."""
+
+    log_choice: Float[Array, "choice row"]
+    location: Float[Array, " row"]
+    scale: Float[Array, " row"]
+
+
+def declare_weights(module: nn.Module, slots: int, codes: int, width: int) -> Weights:
+    """The parameters of a row, as part of `module`."""
+    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS, nn.initializers.zeros
+    return Weights(
+        module.param("embedding", nn.initializers.normal(0.2), (slots, width, codes + 1)),
+        module.param("slot_embedding", nn.initializers.normal(0.2), (slots, width, 1)),
+        module.param("output", zeros, (slots, outputs, width)),
+        module.param("output_bias", zeros, (slots, outputs, 1)),
+    )
+
+
+def no_past(vocabulary: Vocabulary, rows: int) -> Past:
+    """Before a first row, and before every parent."""
+    slots, codes = vocabulary.interval.shape
+    zeros = jnp.zeros((slots, rows))
+    none = Row(jnp.full((slots, rows), codes), zeros)
+    return Past(none, none, zeros, zeros)
+
+
+def one_hot(code: Int[Array, "*slot row"], count: int) -> Float[Array, "*slot count row"]:
+    """Indicators, with the codes before the rows."""
+    return (code[..., None, :] == jnp.arange(count)[:, None]).astype(jnp.float32)
+
+
+def look_up(table: Array, code: Int[Array, "*slot row"]) -> Array:
+    """table[slot, code], with the last code standing in for any beyond it."""
+    return jnp.take_along_axis(jnp.asarray(table), code, -1, mode="clip")
+
+
+def features(vocabulary: Vocabulary, row: Row) -> Float[Array, "*slot code+1 row"]:
+    """Indicators of the codes, and the positions of numbers."""
+    position = row.level * look_up(vocabulary.interval, row.code)
+    return jnp.concatenate([one_hot(row.code, vocabulary.interval.shape[-1]), position[..., None, :]], -2)
+
+
+def _log_mass(a: Array, b: Array) -> Array:
+    """log(sigmoid(b) - sigmoid(a)), accurate far into either tail."""
+    return jax.nn.log_sigmoid(b) + jax.nn.log_sigmoid(-a) + jnp.log(-jnp.expm1(jnp.minimum(a - b, -1e-6)))
+
+
+def _law(vocabulary: Vocabulary, weights: Weights, hidden: Float[Array, "width row"], past: Past, penalty: Array | None, numeric: bool) -> Law:
+    codes = len(vocabulary.interval)
+    outputs = weights.output @ nn.silu(hidden + weights.bias) + weights.output_bias
+    logits, (sticky, offset, *slopes, log_scale) = outputs[: codes + 1], outputs[codes + 1 :]
+    was = one_hot(past.last.code, codes + 1)
+    logits += vocabulary.prior @ was + (sticky * was).at[codes].set(0)
+    if penalty is not None:
+        logits += jnp.concatenate([penalty, (penalty * was[:codes]).sum(0, keepdims=True)])
+    if not numeric:
+        return Law(jax.nn.log_softmax(logits, 0), offset, offset)
+    # In units of the typical change, so that the noise of training cannot swamp a very smooth series.
+    started = past.count > 0
+    unit = jnp.where(started, vocabulary.innovation, 1)
+    pull = offset + slopes[0] * past.last.level + slopes[1] * (past.mean - past.last.level) + slopes[2] * (past.seasonal.level - past.last.level)
+    location = vocabulary.persistence * past.last.level + unit * pull
+    scale = unit / LOGISTIC_SPREAD * jnp.exp(5 * jnp.tanh(log_scale / 5))
+    mass = _log_mass((vocabulary.low[:, None] - location) / scale, (vocabulary.high[:, None] - location) / scale)
+    logits += jnp.pad(jnp.where(vocabulary.interval[:, None], mass, 0), ((0, 1), (0, 0)))
+    return Law(jax.nn.log_softmax(logits, 0), location, scale)
+
+
+def _bounds(vocabulary: Vocabulary, law: Law, code: Array) -> tuple[Array, Array]:
+    return (look_up(vocabulary.low, code) - law.location) / law.scale, (look_up(vocabulary.high, code) - law.location) / law.scale
+
+
+def _position(vocabulary: Vocabulary, law: Law, code: Array, uniform: Array) -> Array:
+    """The quantile `uniform` of the logistic cut to the mode `code`."""
+    a, b = _bounds(vocabulary, law, code)
+    left, right = jnp.log1p(-uniform), jnp.log(uniform + 1e-12)
+    below = jnp.logaddexp(left + jax.nn.log_sigmoid(a), right + jax.nn.log_sigmoid(b))
+    above = jnp.logaddexp(left + jax.nn.log_sigmoid(-a), right + jax.nn.log_sigmoid(-b))
+    # Beyond this no data lies, and a series fed its own output could run away.
+    return jnp.clip(law.location + law.scale * (below - above), -12, 12)
+
+
+def _choice(vocabulary: Vocabulary, row: Row, past: Past) -> Int[Array, " row"]:
+    codes = len(vocabulary.interval)
+    repeats = look_up(vocabulary.interval, row.code) & (row.code == past.last.code) & (row.level == past.last.level)
+    return jnp.where(repeats & (look_up(vocabulary.prior[codes], past.last.code) > IMPOSSIBLE), codes, row.code)
+
+
+def _log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, numeric: bool) -> Float[Array, " row"]:
+    choice = _choice(vocabulary, row, past) if numeric else row.code
+    total = (law.log_choice * one_hot(choice, len(law.log_choice))).sum(0)
+    if not numeric:
+        return total
+    standard = (row.level - law.location) / law.scale
+    density = jax.nn.log_sigmoid(standard) + jax.nn.log_sigmoid(-standard) - jnp.log(law.scale) - _log_mass(*_bounds(vocabulary, law, row.code))
+    return total + jnp.where(look_up(vocabulary.interval, row.code) & (choice == row.code), density, 0)
+
+
+def laws(vocabulary: Vocabulary, weights: Weights, context: Float[Array, "width row"], row: Row, past: Past, numeric: bool) -> Law:
+    """Every slot's law at once, given the row that was in fact seen."""
+    effects = weights.embedding @ features(vocabulary, row)
+    before = jnp.tensordot(jnp.tri(len(effects), k=-1), effects, 1) if len(effects) > 1 else jnp.zeros_like(effects)
+    return jax.vmap(lambda *slot: _law(*slot, None, numeric))(vocabulary, weights, context + before, past)  # type: ignore[call-arg]
+
+
+def log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, numeric: bool) -> Float[Array, "slot row"]:
+    """Of each slot, under `laws`."""
+    return jax.vmap(lambda *slot: _log_likelihood(*slot, numeric))(vocabulary, law, row, past)  # type: ignore[call-arg]
+
+
+def draw(
+    vocabulary: Vocabulary,
+    weights: Weights,
+    context: Float[Array, "width row"],
+    past: Past,
+    uniform: Float[Array, "slot draw row"],
+    numeric: bool,
+    given: Row | None = None,
+) -> tuple[Row, Float[Array, " row"]]:
+    """Draw a row. Slots `given` with a code of 0 or more are kept, and their log likelihood is returned."""
+    slots, codes = vocabulary.interval.shape
+
+    def slot(carry: tuple[Array, Array], inputs: tuple[Array, Vocabulary, Weights, Past, Array, Row | None]) -> tuple[tuple[Array, Array], tuple[Row, Array]]:
+        (hidden, clashes), (index, vocabulary, weights, past, uniform, given) = carry, inputs
+        law = _law(vocabulary, weights, hidden, past, FORBIDDEN * clashes[index] if slots > 1 else None, numeric)
+        cumulative = jnp.tri(codes + 1) @ jnp.exp(law.log_choice)
+        choice = (cumulative[:-1] <= uniform[0] * 0.999999 * cumulative[-1]).sum(0)
+        code = jnp.where(choice == codes, past.last.code, choice)
+        level = jnp.where(look_up(vocabulary.measured, code), look_up(vocabulary.centre, code), past.last.level)
+        if numeric:
+            position = jnp.where(choice == codes, past.last.level, _position(vocabulary, law, code, uniform[1]))
+            level = jnp.where(look_up(vocabulary.interval, code), position, level)
+        row, weight = Row(code, level), jnp.zeros_like(level)
+        if given is not None:
+            row = jax.tree.map(lambda kept, drawn: jnp.where(given.code >= 0, kept, drawn), given, row)
+            weight = jnp.where(given.code >= 0, _log_likelihood(vocabulary, law, row, past, numeric), 0)
+        if slots > 1:
+            hidden += weights.embedding @ features(vocabulary, row)
+            clashes += jnp.tensordot(vocabulary.clashes.astype(jnp.float32), one_hot(row.code, codes), (0, 0))
+        return (hidden, clashes), (row, weight)
+
+    start = (context, jnp.zeros((slots, codes, context.shape[1])))
+    _, (row, weight) = jax.lax.scan(slot, start, (jnp.arange(slots), vocabulary, weights, past, uniform, given))
+    return row, weight.sum(0)
+
+
+def critic_view(vocabulary: Vocabulary, row: Row) -> Float[Array, "slot code+1 row"]:
+    """The paper's encoding: indicators of the mode, and (position - its mean) / (4 deviations)."""
+    scalar = (row.level - look_up(vocabulary.centre, row.code)) / (4 * look_up(vocabulary.spread, row.code))
+    return features(vocabulary, Row(row.code, scalar))
+
+
+def relaxed(
+    vocabulary: Vocabulary, law: Law, row: Row, past: Past, uniform: Float[Array, "slot draw row"], numeric: bool
+) -> Float[Array, "slot code+1 row"]:
+    """The `critic_view` of a drawn row, with the gradients of a straight-through Gumbel-softmax.
+
+    `uniform` is what `draw` used, followed by one more draw for each choice. Those give the Gumbel noise,
+    conditioned on the choice that was made.
+    """
+    codes = vocabulary.interval.shape[1]
+    choice = jax.vmap(_choice)(vocabulary, row, past)
+    chosen, waits = one_hot(choice, codes + 1), -jnp.log(uniform[:, -codes - 1 :] * 0.9999 + 1e-6)
+    fixed = jax.lax.stop_gradient(law.log_choice)
+    first = jnp.log((waits * chosen).sum(1, keepdims=True))
+    perturbed = -jnp.where(chosen > 0, first, jnp.logaddexp(first, jnp.log(waits) - fixed))
+    soft = jax.nn.softmax((perturbed + law.log_choice - fixed) / GUMBEL_TEMPERATURE, 1)
+    soft = soft[:, :codes] + soft[:, codes:] * one_hot(past.last.code, codes)
+    scalar = jnp.zeros_like(row.level)
+    if numeric:
+        moves = look_up(vocabulary.interval, row.code) & (choice == row.code)
+        scalar = moves * _position(vocabulary, law, row.code, uniform[:, 1]) / (4 * look_up(vocabulary.spread, row.code))
+    smooth = jnp.concatenate([soft, scalar[:, None]], 1)
+    return critic_view(vocabulary, row) + (smooth - jax.lax.stop_gradient(smooth))

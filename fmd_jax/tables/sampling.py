@@ -1,0 +1,122 @@
+"""Any number of parents and rows, from programs of one fixed shape."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from fmd_jax.tables import generator, windows
+from fmd_jax.tables.columns import Slots
+from fmd_jax.tables.generator import Cursor, Statistics
+from fmd_jax.tables.networks import Design, Moment
+from fmd_jax.tables.rows import Row
+from fmd_jax.tables.windows import Sequences
+from fmd_jax.training import devices
+from fmd_jax.training.wgan import Params
+
+PARENTS_AT_ONCE = 2048
+CANDIDATES = 64
+ROWS_TO_REMEMBER = 128
+
+
+@devices.program("design")
+def _draw_parents(ticket: Array, design: Design, statistics: Statistics, params: Params, given: Row) -> tuple[Row, Array]:
+    given = Row(given.code.T.astype(int), given.level.T)
+    uniform = jax.random.uniform(jax.random.wrap_key_data(ticket), (len(given.code), 2, given.code.shape[1]))
+    row, weight = generator.draw_parents(design, statistics, params, uniform, given)
+    return Row(row.code.T.astype(jnp.int8), row.level.T), weight
+
+
+def draw_parents(rng: np.random.Generator, design: Design, statistics: Statistics, params: Params, given: Slots) -> Slots:
+    """Draw the slots that are not given.
+
+    A slot is drawn from those before it. To heed given slots after it too, one of many candidates is picked
+    in proportion to the likelihood of what was given.
+    """
+    known, count = given.codes >= 0, given.codes.shape[1]
+    tries = CANDIDATES if (known[1:] & ~known[:-1]).any() else 1
+    centres = np.take_along_axis(np.asarray(statistics.parent.centre), given.codes.clip(0), 1)
+    levels = np.where(np.take_along_axis(np.asarray(statistics.parent.interval), given.codes.clip(0), 1), given.positions, centres)
+    repeated = Row(np.repeat(given.codes.T, tries, 0), np.repeat(levels.T, tries, 0))  # type: ignore[arg-type]
+    statistics, params = devices.replicate((statistics, params), devices.local_mesh())
+    drawn, weights = devices.map_chunks(lambda ticket, chunk: _draw_parents(ticket, design, statistics, params, chunk), rng, (repeated,), PARENTS_AT_ONCE)
+    chosen = np.arange(count) * tries + (weights.reshape(count, tries) + rng.gumbel(size=(count, tries))).argmax(1)
+    return Slots(drawn.code[chosen].T, drawn.level[chosen].T)
+
+
+def _shape(design: Design) -> tuple[int, int]:
+    """Sequences and steps in one call. Long sequences run in smaller groups, since few are ever asked for."""
+    most = 256 if devices.on_cpu() else 8192
+    return int(np.clip(2 ** round(np.log2(most * 256 / design.mean_length)), 8, most)), min(design.longest, 32)
+
+
+_begin = devices.program("design")(generator.begin)
+
+
+@devices.program("design")
+def _advance(ticket: Array, design: Design, statistics: Statistics, params: Params, parents: Row, cursor: Cursor) -> tuple[Cursor, tuple[Any, ...]]:
+    slots, batch = cursor.past.mean.shape
+    uniform = jax.random.uniform(jax.random.wrap_key_data(ticket), (_shape(design)[1], slots, 1 + design.child_numeric, batch))
+    cursor, trace, gaps = generator.roll_out(design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform)
+    codes, levels = (x.reshape(slots, -1, batch).mT for x in trace.row)
+    return cursor, (codes.astype(jnp.int8), levels if design.child_numeric else None, gaps.T if design.irregular else None)
+
+
+@devices.program("design")
+def resume(design: Design, statistics: Statistics, params: Params, data: Sequences, parent: Int[Array, " batch"], moment: Moment) -> Cursor:
+    """After the last given row of each parent, with a memory of the rows before it."""
+    length = data.length[parent]
+    window = windows.cut(design, statistics, data, parent, jnp.maximum(length - ROWS_TO_REMEMBER, 0), ROWS_TO_REMEMBER)
+    # The given rows are not the last ones, though they were stored as such.
+    to_come = jnp.tile(moment.rows_left + 1, ROWS_TO_REMEMBER)
+    trace = window.trace._replace(moment=window.trace.moment._replace(rows_left=window.trace.moment.rows_left + to_come))
+    _, memory = generator.child_laws(design, statistics, params, window.parents, trace, window.valid)
+    return windows.cursor_at(design, statistics, data, parent, length)._replace(memory=memory, moment=moment)
+
+
+def draw_children(
+    rng: np.random.Generator,
+    design: Design,
+    statistics: Statistics,
+    params: Params,
+    parents: Slots,
+    lengths: Int[np.ndarray, " parent"],
+    starts: Int[np.ndarray, " parent"],
+    ends: Int[np.ndarray, " parent"],
+    given: Sequences | None = None,
+) -> tuple[Slots, Int[np.ndarray, " row"]]:
+    """Rows and their ticks, in order of parent, from tick `starts` and not past `ends`; after `given` rows if any."""
+    (batch, steps), slots, offsets = _shape(design), len(statistics.child.interval), np.cumsum(lengths) - lengths
+    codes, levels = np.zeros((slots, lengths.sum()), np.int8), np.zeros((slots, lengths.sum()), np.float32)
+    gaps: Float[np.ndarray, " row"] = np.zeros(lengths.sum(), np.float32)
+    done = np.zeros(len(lengths), np.int32) if given is None else np.asarray(given.length)
+    # Sequences of similar length run together.
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    moment = Moment(starts.astype(np.float32), done, (lengths - 1).astype(np.int32), (ends - starts).astype(np.float32))  # type: ignore[arg-type]
+    statistics, params, given = devices.replicate((statistics, params, given), devices.local_mesh())
+
+    def run(ticket: np.ndarray, index: Array, moment: Moment, parents: Row) -> None:
+        cursor = _begin(design, statistics, moment) if given is None else resume(design, statistics, params, given, index, moment)
+        own, pieces = np.asarray(index), []
+        for block in range(-(-lengths[own].max() // steps)):
+            cursor, piece = _advance(ticket + np.uint32(block), design, statistics, params, parents, cursor)
+            pieces.append(jax.device_get(piece))
+        step = np.arange(len(pieces) * steps)
+        inside = step < lengths[own, None]
+        places = (offsets[own, None] + step)[inside]
+        for whole, parts in zip((codes, levels, gaps), zip(*pieces, strict=True), strict=True):
+            if parts[0] is not None:
+                whole[..., places] = np.concatenate(parts, -1)[..., inside]
+
+    if len(order):
+        devices.each_chunk(run, rng, jax.tree.map(lambda x: x[order], (np.arange(len(lengths), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T))), batch)  # type: ignore[arg-type]
+    index = np.arange(len(gaps)) - np.repeat(offsets, lengths)
+    if not design.irregular:
+        return Slots(codes, levels), np.repeat(starts, lengths) + index * design.least_gap
+    # Added up again in whole numbers: the device's float32 ticks only steer.
+    whole_gaps = np.maximum(gaps.astype(np.int64), design.least_gap)
+    elapsed = np.cumsum(whole_gaps) - whole_gaps
+    ticks = np.repeat(starts, lengths) + elapsed - elapsed[np.arange(len(gaps)) - index]
+    return Slots(codes, levels), np.minimum(ticks, np.repeat(ends - (lengths - 1) * design.least_gap, lengths) + index * design.least_gap)
