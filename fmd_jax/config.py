@@ -22,7 +22,9 @@ _CHOICES = {
     "data.decimal": ("", ".", ","),
 }
 _RANGES = {
-    **dict.fromkeys(("model.window", "model.hop", "model.fft", "model.states", "model.width", "model.depth"), (1, 4096)),
+    **dict.fromkeys(
+        ("model.window", "model.hop", "model.fft", "model.states", "model.width", "model.depth"), (1, 4096)
+    ),
     **dict.fromkeys(("train.batch", "train.critic_batch", "train.window", "sample.steps"), (1, 4096)),
     "model.modes": (1, 32),
     **dict.fromkeys(("data.parents", "data.steps", "data.min_parents"), (1, math.inf)),
@@ -71,7 +73,7 @@ def series() -> ConfigDict:
                 "n_plain": 31,
                 "validation": 0.0,
             },
-            "sample": {"steps": 8, "length": 0},
+            "sample": {"steps": 10, "length": 0},
         }
     ).lock()
 
@@ -127,7 +129,9 @@ def _convert(name: str, value: Any, wanted: type) -> Any:
         raise InputError(f"config.{name} must be {description}, not {value!r}") from None
     low, high = _RANGES.get(name, (0, math.inf))
     if wanted in (int, float) and not (low <= converted <= high and math.isfinite(converted)):
-        raise InputError(f"config.{name} must be at least {low}{f' and at most {high}' * (high < math.inf)}, not {value}")
+        raise InputError(
+            f"config.{name} must be at least {low}{f' and at most {high}' * (high < math.inf)}, not {value}"
+        )
     if converted not in _CHOICES.get(name, (converted,)):
         raise InputError(f"config.{name} must be one of {listing(map(repr, _CHOICES[name]))}, not {value!r}")
     return converted
@@ -160,7 +164,9 @@ def find(name: str) -> ConfigDict:
         base = {"series": series, "tables": tables}[found.kind]()
     except (AttributeError, KeyError, TypeError, SyntaxError, NameError, ImportError) as error:
         cause = " ".join(str(error).split())
-        raise InputError(f"{path}: get_config() must return an edited fmd_jax.config.series() or tables(): {cause}") from error
+        raise InputError(
+            f"{path}: get_config() must return an edited fmd_jax.config.series() or tables(): {cause}"
+        ) from error
     return override(base, found)
 
 

@@ -38,7 +38,9 @@ def save(path: files.PathLike, kind: str, tree: Any, description: dict[str, Any]
     ours = {checkpoints.DESCRIPTION, checkpoints.ARRAYS}
     if folder.is_file() or (folder.is_dir() and {entry.name for entry in folder.iterdir()} not in (set(), ours)):
         raise InputError(f"{path} exists and holds something other than a saved model; choose a new folder")
-    arrays = {jax.tree_util.keystr(place, simple=True, separator="/"): leaf for place, leaf in jax.tree.leaves_with_path(tree)}
+    arrays = {
+        jax.tree_util.keystr(place, simple=True, separator="/"): leaf for place, leaf in jax.tree.leaves_with_path(tree)
+    }
     if devices.is_writer():
         checkpoints.write(folder, arrays, {"kind": kind, **description})
 

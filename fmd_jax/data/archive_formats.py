@@ -15,12 +15,19 @@ Parsed = tuple[np.ndarray, np.ndarray | None, dict[str, Any]]
 
 def read_ts(path: Path) -> Parsed:
     """Channels are separated by colons, and the label comes last. Time stamps only order the values."""
-    lines = [(n, line.strip()) for n, line in enumerate(delimited.read_text(path).split("\n"), 1) if line.strip()[:1] not in ("", "#", "%")]
+    lines = [
+        (n, line.strip())
+        for n, line in enumerate(delimited.read_text(path).split("\n"), 1)
+        if line.strip()[:1] not in ("", "#", "%")
+    ]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower() == "@data"), None)
     if start is None or start + 1 == len(lines):
         raise InputError(f"{path} has no series after a line '@data'; is it a complete .ts file?")
     header = {words[0].lower(): words[1:] for words in (line.split() for _, line in lines[:start])}
-    labelled, stamped, regression = ([word.lower() for word in header.get(tag, [])[:1]] == ["true"] for tag in ("@classlabel", "@timestamps", "@targetlabel"))
+    labelled, stamped, regression = (
+        [word.lower() for word in header.get(tag, [])[:1]] == ["true"]
+        for tag in ("@classlabel", "@timestamps", "@targetlabel")
+    )
     if regression:
         raise InputError(f"{path} has regression targets, but labels must be classes; bin the targets or remove them")
     body, cases, labels = lines[start + 1 :], [], []
@@ -29,14 +36,20 @@ def read_ts(path: Path) -> Parsed:
         if labelled:
             labels.append(channels.pop())
         if not channels or (cases and len(channels) != len(cases[0])):
-            raise InputError(f"{path}, line {number}: {len(channels)} channels, unlike the other series; is the line or its label cut off?")
+            raise InputError(
+                f"{path}, line {number}: {len(channels)} channels, unlike the other series; is the line or its label cut off?"
+            )
         cases.append([channel.split(",") for channel in channels])
     sizes = np.array([[len(channel) for channel in case] for case in cases])
     ends = sizes.sum(1).cumsum()
     texts = numbers.as_texts([cell for case in cases for channel in case for cell in channel])
     flat = numbers.parse(texts, ".", lambda cell: f"{path}, line {body[np.searchsorted(ends, cell, 'right')][0]}")
     values = series_set.pad([piece[:, None] for piece in np.split(flat, sizes.ravel().cumsum()[:-1])])
-    return values.reshape(*sizes.shape, -1).transpose(0, 2, 1), numbers.labels_from(labels) if labelled else None, {"format": "ts"}
+    return (
+        values.reshape(*sizes.shape, -1).transpose(0, 2, 1),
+        numbers.labels_from(labels) if labelled else None,
+        {"format": "ts"},
+    )
 
 
 def read_arff(path: Path) -> Parsed:
@@ -49,16 +62,24 @@ def read_arff(path: Path) -> Parsed:
     try:
         rows, meta = arff.loadarff(io.StringIO(escaped))
     except (arff.ArffError, ValueError, IndexError, NotImplementedError, StopIteration) as error:
-        raise InputError(f"{path} is not an ARFF file of numeric series ({str(error)[:100] or 'no @data line'}); correct it") from None
-    names = {kind: [name for name in meta.names() if meta[name][0] == kind] for kind in ("numeric", "relational", "nominal")}
+        raise InputError(
+            f"{path} is not an ARFF file of numeric series ({str(error)[:100] or 'no @data line'}); correct it"
+        ) from None
+    names = {
+        kind: [name for name in meta.names() if meta[name][0] == kind] for kind in ("numeric", "relational", "nominal")
+    }
     if not len(rows) or len(names["nominal"]) > 1 or bool(names["numeric"]) == bool(names["relational"]):
-        raise InputError(f"{path} must hold rows of numeric attributes or of one relational one, and at most one nominal label")
+        raise InputError(
+            f"{path} must hold rows of numeric attributes or of one relational one, and at most one nominal label"
+        )
     if names["relational"]:
         values = series_set.pad([np.array(case.tolist(), float).T for case in rows[names["relational"][0]]])
     else:
         values = np.stack([rows[name] for name in names["numeric"]], 1)[..., None]
     labels = None
     if names["nominal"]:
-        spelt = [re.sub(r"&#(\d+);", lambda match: chr(int(match[1])), label.decode()) for label in rows[names["nominal"][0]]]
+        spelt = [
+            re.sub(r"&#(\d+);", lambda match: chr(int(match[1])), label.decode()) for label in rows[names["nominal"][0]]
+        ]
         labels = numbers.labels_from(["" if label == "?" else label for label in spelt])
     return values, labels, {"format": "arff", "relational": bool(names["relational"])}

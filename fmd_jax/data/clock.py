@@ -59,7 +59,12 @@ class Clock:
 
     def periods(self) -> tuple[float, ...]:
         """A day, a week and a year in ticks, where the grid can show them."""
-        lengths = {"nanosecond": (DAY, 7 * DAY, 365.25 * DAY), "weekday": (5, 260.89), "month": (12,), "month end": (12,)}
+        lengths = {
+            "nanosecond": (DAY, 7 * DAY, 365.25 * DAY),
+            "weekday": (5, 260.89),
+            "month": (12,),
+            "month end": (12,),
+        }
         return tuple(length / self.step for length in lengths.get(self.unit, ()) if length / self.step >= 2)
 
 
@@ -77,11 +82,15 @@ def _counts(unit: str, stamps: Ticks) -> Ticks:
 
 def _stamps(column: pd.Series, place: str, order: str, decimals: int) -> tuple[Ticks, dates.Spelling | None]:
     if column.isna().any():
-        raise InputError(f"{place} is empty in {column.isna().sum():,} rows, the first being row {column.isna().argmax() + 1}; fill or drop them")
+        raise InputError(
+            f"{place} is empty in {column.isna().sum():,} rows, the first being row {column.isna().argmax() + 1}; fill or drop them"
+        )
     if column.dtype.kind in "iuf":
         if not np.isfinite(column.to_numpy(float)).all():
             raise InputError(f"{place} holds infinities; drop those rows")
-        return (np.rint(column.to_numpy(float) * 10**decimals) if decimals else column.round().to_numpy()).astype(np.int64), None
+        return (np.rint(column.to_numpy(float) * 10**decimals) if decimals else column.round().to_numpy()).astype(
+            np.int64
+        ), None
     found = dates.read(column, place, order, required=True)
     if found is None or (found[0] == dates.NOT_A_DATE).any():
         example = column.iloc[0 if found is None else (found[0] == dates.NOT_A_DATE).argmax()]
@@ -105,7 +114,11 @@ def _calendar_unit(stamps: Ticks) -> tuple[str, int]:
 
 def fit(column: pd.Series, place: str, order: str = "") -> tuple[Clock, Ticks]:
     """The clock of a column of numbers or dates, and its ticks."""
-    if column.dtype.kind == "O" and column.notna().all() and numbers.spelt_with(numbers.as_texts(column.iloc[:100].astype(str)), ".").all():
+    if (
+        column.dtype.kind == "O"
+        and column.notna().all()
+        and numbers.spelt_with(numbers.as_texts(column.iloc[:100].astype(str)), ".").all()
+    ):
         column = pd.Series(numbers.parse(numbers.as_texts(column.astype(str)), ".", lambda i: f"{place}, row {i + 1}"))
         column = column.astype(np.int64) if (column % 1 == 0).all() else column
     if column.dtype.kind in "iu" and column.notna().all() and column.between(19000101, 21001231).all():
@@ -121,4 +134,6 @@ def fit(column: pd.Series, place: str, order: str = "") -> tuple[Clock, Ticks]:
     unit, offset = _calendar_unit(distinct) if spelling else ("number", 0)
     counts = _counts(unit, distinct)
     origin, step = int(counts[0]), int(max(np.gcd.reduce(counts - counts[0]), 1))
-    return Clock(unit, origin, step, offset, decimals, str(column.dtype), spelling), (_counts(unit, stamps) - origin) // step
+    return Clock(unit, origin, step, offset, decimals, str(column.dtype), spelling), (
+        _counts(unit, stamps) - origin
+    ) // step

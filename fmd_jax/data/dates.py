@@ -42,7 +42,9 @@ class Spelling:
         if self.dtype == "text":
             spelt = moments.dt.strftime(self.format)
             if self.format.endswith("%f"):
-                spelt = (spelt + (moments.dt.nanosecond.fillna(0).astype(int).astype(str).str.zfill(3))).str[: self.fraction_digits - 9 or None]
+                spelt = (spelt + (moments.dt.nanosecond.fillna(0).astype(int).astype(str).str.zfill(3))).str[
+                    : self.fraction_digits - 9 or None
+                ]
             if not self.padded:
                 spelt = spelt.str.replace(r"(?<![\d:])0(?=\d[/. :,-])", "", regex=True)
             spelt = spelt + self.zone
@@ -65,7 +67,9 @@ def _nanoseconds(moments: pd.Series, place: str) -> Int[np.ndarray, " row"]:
     try:
         return moments.dt.as_unit("ns").to_numpy().view(np.int64)
     except (pd.errors.OutOfBoundsDatetime, OverflowError):
-        raise InputError(f"{place} has dates from {moments.min()} to {moments.max()}; they must lie in 1678 to 2261, so leave placeholders empty") from None
+        raise InputError(
+            f"{place} has dates from {moments.min()} to {moments.max()}; they must lie in 1678 to 2261, so leave placeholders empty"
+        ) from None
 
 
 def _fits(text: str, form: str) -> bool:
@@ -76,19 +80,34 @@ def _fits(text: str, form: str) -> bool:
     return True
 
 
-def _read_text(column: pd.Series, place: str, order: str, required: bool) -> tuple[Int[np.ndarray, " row"], Spelling] | None:
+def _read_text(
+    column: pd.Series, place: str, order: str, required: bool
+) -> tuple[Int[np.ndarray, " row"], Spelling] | None:
     codes, found = pd.factorize(column)
     texts = numbers.as_texts(pd.Series(found).astype(str)).to_pandas()
     if not texts.notna().any() or not re.search(r"\d", first := texts.dropna().iloc[0]):
         return None
     zones = texts.dropna().str.extract(_ZONE)[1].dropna().unique() if re.search(_ZONE, first) else []
     forms = [form for form in [*_FORMATS, *["%Y%m%d"] * required] if _fits(re.sub(_ZONE, r"\1", first), form)]
-    forms = [form for form in forms if not form.startswith({"dmy": ("%m/%d", "%m.%d", "%m-%d"), "mdy": ("%d/%m", "%d.%m", "%d-%m")}.get(order, ()))]
+    forms = [
+        form
+        for form in forms
+        if not form.startswith({"dmy": ("%m/%d", "%m.%d", "%m-%d"), "mdy": ("%d/%m", "%d.%m", "%d-%m")}.get(order, ()))
+    ]
     if not forms:
         return None
     # One offset is kept as written; several, as around a change to summer time, become UTC.
-    bare, zone = (texts.str.replace(_ZONE, r"\1", regex=True), zones[0]) if len(zones) == 1 else (texts, "+00:00" * (len(zones) > 1))
-    readings = {form: pd.to_datetime(bare, format=form + "%z" * (len(zones) > 1), errors="coerce", utc=True).dt.tz_localize(None) for form in forms}
+    bare, zone = (
+        (texts.str.replace(_ZONE, r"\1", regex=True), zones[0])
+        if len(zones) == 1
+        else (texts, "+00:00" * (len(zones) > 1))
+    )
+    readings = {
+        form: pd.to_datetime(bare, format=form + "%z" * (len(zones) > 1), errors="coerce", utc=True).dt.tz_localize(
+            None
+        )
+        for form in forms
+    }
     if re.match(r"\d{4}-\d\d-\d\d", first) and (readings[forms[0]].isna() & texts.notna()).any():
         longest = re.sub(_ZONE, r"\1", max(texts.dropna(), key=len))
         form = next((form for form in _FORMATS if _fits(longest, form)), forms[0])
@@ -98,17 +117,23 @@ def _read_text(column: pd.Series, place: str, order: str, required: bool) -> tup
     if failures[form].any():
         if not required and (failures[form].mean() > 0.5 or form.endswith("%y")):
             return None
-        raise InputError(f"{place}: {texts[failures[form]].iloc[0]!r} is not a date spelt like {first!r}; spell all dates one way")
+        raise InputError(
+            f"{place}: {texts[failures[form]].iloc[0]!r} is not a date spelt like {first!r}; spell all dates one way"
+        )
     for rival in rivals:
         if not failures[rival].any() and not readings[rival].equals(readings[form]):
-            raise InputError(f"{place}: in {first!r} either the day or the month may come first; set config.data.date_order to 'dmy' or 'mdy'")
+            raise InputError(
+                f"{place}: in {first!r} either the day or the month may come first; set config.data.date_order to 'dmy' or 'mdy'"
+            )
     padded = not numbers.matches(numbers.as_texts(bare), r"(.*[^\d:])?\d[/. :,-]").any()
     digits = len(re.sub(_ZONE, r"\1", max(texts.dropna(), key=len)).rpartition(".")[2])
     spelling = Spelling("text", form, zone, padded, digits if form.endswith("%f") else 6)
     return np.append(_nanoseconds(readings[form], place), NOT_A_DATE)[codes], spelling
 
 
-def read(column: pd.Series, place: str, order: str = "", required: bool = False) -> tuple[Int[np.ndarray, " row"], Spelling] | None:
+def read(
+    column: pd.Series, place: str, order: str = "", required: bool = False
+) -> tuple[Int[np.ndarray, " row"], Spelling] | None:
     """Nanoseconds (NOT_A_DATE where empty) and their spelling, or None if the column holds no dates."""
     dtype = column.dtype
     if isinstance(dtype, pd.PeriodDtype):
@@ -117,7 +142,9 @@ def read(column: pd.Series, place: str, order: str = "", required: bool = False)
         # Local midnights are evenly spaced on the wall clock, and hours are in UTC.
         wall = column.dt.tz_localize(None)
         daily = (wall - wall.dt.normalize()).nunique() == 1
-        return _nanoseconds(wall if daily else column.dt.tz_convert(None), place), Spelling(str(dtype), zone=str(dtype.tz), wall_clock=bool(daily))
+        return _nanoseconds(wall if daily else column.dt.tz_convert(None), place), Spelling(
+            str(dtype), zone=str(dtype.tz), wall_clock=bool(daily)
+        )
     if dtype.kind in "Mm":
         return _nanoseconds(column, place), Spelling(str(dtype))
     if dtype.kind in "biuf":

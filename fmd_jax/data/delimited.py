@@ -45,7 +45,9 @@ def existing(path: files.PathLike) -> Path:
     """`path`, if it is a file with content and within the size limit."""
     file = Path(path).expanduser()
     if not file.is_file():
-        raise InputError(f"{file} is a folder; give a file" if file.is_dir() else f"{file} does not exist; check the path")
+        raise InputError(
+            f"{file} is a folder; give a file" if file.is_dir() else f"{file} does not exist; check the path"
+        )
     if not file.stat().st_size:
         raise InputError(f"{file} is empty; give a file with data")
     check_limit("bytes in a file", file.stat().st_size, f"use a part of {file}")
@@ -57,7 +59,9 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8, such as 'CSV UTF-8'") from None
+        raise InputError(
+            f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8, such as 'CSV UTF-8'"
+        ) from None
 
 
 def open_sheet(path: Path, decimal: str = "") -> Sheet:
@@ -73,7 +77,11 @@ def open_sheet(path: Path, decimal: str = "") -> Sheet:
         except csv.Error:
             return 0
         split = collections.Counter(width for width in widths if width > 1)
-        return max(split.values()) if split and (2 * split.total() > len(widths) or widths[-1] > 1 and len(widths) < 6) else 0
+        return (
+            max(split.values())
+            if split and (2 * split.total() > len(widths) or widths[-1] > 1 and len(widths) < 6)
+            else 0
+        )
 
     best = max("\t;|,".replace(decimal, ""), key=agreement)
     return Sheet(path, text, best if agreement(best) else " " if agreement(" ") else "\t")
@@ -140,5 +148,7 @@ def read_cells(sheet: Sheet, wanted: Sequence[str] = ()) -> pd.DataFrame:
     frame = frame.iloc[filled.any(axis=1).to_numpy(), kept].reset_index(drop=True)
     frame.columns = [names[i] or f"column {i + 1}" for i in kept]
     if frame.columns.has_duplicates:
-        raise InputError(f"{sheet.path} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}; rename one")
+        raise InputError(
+            f"{sheet.path} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}; rename one"
+        )
     return frame

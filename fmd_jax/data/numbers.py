@@ -29,7 +29,9 @@ def matches(texts: Texts, pattern: str) -> Bool[np.ndarray, " cell"]:
 def spelt_with(texts: Texts, mark: str) -> Bool[np.ndarray, " cell"]:
     """Which cells are missing, or numbers whose decimal mark is `mark`, with or without thousands separators."""
     whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER_MARK[mark]} '’\x{{a0}}\x{{202f}}]\d{{3}})+)"
-    return matches(texts, rf"(?i)[-+−]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf(inity)?)$") | np.asarray(texts.is_null())
+    return matches(texts, rf"(?i)[-+−]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf(inity)?)$") | np.asarray(
+        texts.is_null()
+    )
 
 
 def decimal_mark(columns: Iterable[Texts], separator: str, place: str) -> str:
@@ -45,7 +47,9 @@ def decimal_mark(columns: Iterable[Texts], separator: str, place: str) -> str:
             elif separator == ";" or matches(marked, ".*,").any():
                 doubtful = marked[0].as_py()
     if doubtful and len(evidence) != 1:
-        raise InputError(f"{place}: {doubtful!r} may hold a decimal mark or a thousands separator; set config.data.decimal to '.' or ','")
+        raise InputError(
+            f"{place}: {doubtful!r} may hold a decimal mark or a thousands separator; set config.data.decimal to '.' or ','"
+        )
     return "," if evidence == {","} else "."
 
 
@@ -53,11 +57,15 @@ def parse(texts: Texts, mark: str, place: Callable[[int], str]) -> Float[np.ndar
     """Floats, NaN where missing. `place` names a cell for the message."""
     if not (good := spelt_with(texts, mark)).all():
         cell = int(good.argmin())
-        raise InputError(f"{place(cell)}: {texts[cell].as_py()[:40]!r} is not a number; correct it, or leave the cell empty for a gap")
+        raise InputError(
+            f"{place(cell)}: {texts[cell].as_py()[:40]!r} is not a number; correct it, or leave the cell empty for a gap"
+        )
     texts = pc.replace_substring_regex(texts, rf"[{_OTHER_MARK[mark]} '’\x{{a0}}\x{{202f}}]|^\+", "")
     values = np.asarray(pc.replace_substring(pc.replace_substring(texts, ",", "."), "−", "-").cast(pa.float64()), float)
     if np.isinf(values).any():
-        raise InputError(f"{place(int(np.isinf(values).argmax()))} is infinite; replace it by a number, or leave it empty for a gap")
+        raise InputError(
+            f"{place(int(np.isinf(values).argmax()))} is infinite; replace it by a number, or leave it empty for a gap"
+        )
     return values
 
 

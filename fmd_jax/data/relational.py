@@ -44,7 +44,9 @@ def key_names(key: Key) -> list[str]:
 def checked_frame(frame: Any, place: str) -> pd.DataFrame:
     """A frame within the limits, with distinct column names and a plain index. A named index becomes columns."""
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"{place} must be a pandas DataFrame, not {type(frame).__name__}; fmd_jax.read_table reads files")
+        raise InputError(
+            f"{place} must be a pandas DataFrame, not {type(frame).__name__}; fmd_jax.read_table reads files"
+        )
     if frame.columns.has_duplicates:
         raise InputError(f"{place} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}; rename one")
     for what, size in (("columns", frame.shape[1]), ("rows", len(frame)), ("cells", frame.size)):
@@ -63,7 +65,9 @@ def _key_codes(tables: list[tuple[pd.DataFrame, tuple[Any, ...], str]]) -> list[
             spelt = [str(int(v) if isinstance(v, float) and v.is_integer() else v).strip() for v in distinct.tolist()]
             codes = np.array([*(places.setdefault(text, len(places)) if text else -1 for text in spelt), -1])[codes]
             if (empty := codes < 0).any():
-                raise InputError(f"{place} has {empty.sum():,} rows with an empty {key[i]!r}, the first being row {empty.argmax() + 1}; fill or drop them")
+                raise InputError(
+                    f"{place} has {empty.sum():,} rows with an empty {key[i]!r}, the first being row {empty.argmax() + 1}; fill or drop them"
+                )
             parts.append(codes)
         combined = pd.factorize(combined * len(places) + np.concatenate(parts))[0]
     return np.split(combined, np.cumsum([len(frame) for frame, _, _ in tables])[:-1])
@@ -73,34 +77,63 @@ def _example(frame: pd.DataFrame, key: tuple[Any, ...], rows: np.ndarray) -> str
     return ", ".join(f"{name}={frame[name].iloc[rows.argmax()]}" for name in key) + f" in row {rows.argmax() + 1}"
 
 
-def link(parent: pd.DataFrame | None, child: pd.DataFrame, key: Key, time: str, date_order: str = "", known_clock: clock.Clock | None = None) -> Linked:
+def link(
+    parent: pd.DataFrame | None,
+    child: pd.DataFrame,
+    key: Key,
+    time: str,
+    date_order: str = "",
+    known_clock: clock.Clock | None = None,
+) -> Linked:
     """Without `parent`, it is made of the keys that the child has. Times are read on `known_clock` if given."""
     child = checked_frame(child, "the child table")
     names = [key] if isinstance(key, str) and key in child.columns else key_names(key)
     if not names or time == "" or time is None:
-        raise InputError("name the key and the time column: key= and time=, or --config.data.key and --config.data.time")
+        raise InputError(
+            "name the key and the time column: key= and time=, or --config.data.key and --config.data.time"
+        )
     child_key = tuple(delimited.find_column(child.columns, name, "the child table", "the key") for name in names)
     time_name = delimited.find_column(child.columns, time, "the child table", "the time")
     if time_name in child_key:
-        raise InputError(f"{time_name!r} is given as both key and time; the key names a sequence, and time orders its rows")
+        raise InputError(
+            f"{time_name!r} is given as both key and time; the key names a sequence, and time orders its rows"
+        )
     if not len(child):
         raise InputError("the child table has no rows; give a table with data")
     if parent is None:
         (owner,) = _key_codes([(child, child_key, "the child table")])
-        parent, parent_key = child[list(child_key)].iloc[np.unique(owner, return_index=True)[1]].reset_index(drop=True), child_key
+        parent, parent_key = (
+            child[list(child_key)].iloc[np.unique(owner, return_index=True)[1]].reset_index(drop=True),
+            child_key,
+        )
     else:
         parent = checked_frame(parent, "the parent table")
         parent_key = tuple(delimited.find_column(parent.columns, name, "the parent table", "the key") for name in names)
         own, owner = _key_codes([(parent, parent_key, "the parent table"), (child, child_key, "the child table")])
         if (repeated := pd.Series(own).duplicated().to_numpy()).any():
-            raise InputError(f"the parent table has {repeated.sum():,} repeated keys, such as {_example(parent, parent_key, repeated)}; keep one row for each")
+            raise InputError(
+                f"the parent table has {repeated.sum():,} repeated keys, such as {_example(parent, parent_key, repeated)}; keep one row for each"
+            )
         if (orphans := owner >= len(parent)).any():
             raise InputError(
                 f"{orphans.sum():,} child rows have one of {owner.max() + 1 - len(parent):,} keys that no parent has, "
                 f"such as {_example(child, child_key, orphans)}; add the parents or drop the rows"
             )
     place = f"the time column {time_name!r}"
-    fitted, ticks = (known_clock, known_clock.ticks(child[time_name], place)) if known_clock else clock.fit(child[time_name], place, date_order)
+    fitted, ticks = (
+        (known_clock, known_clock.ticks(child[time_name], place))
+        if known_clock
+        else clock.fit(child[time_name], place, date_order)
+    )
     order = np.lexsort((ticks, owner))
     check_limit("rows of one parent", int(np.bincount(owner).max()), "split the sequence under several keys")
-    return Linked(parent, child.take(order).reset_index(drop=True), parent_key, child_key, time_name, owner[order], ticks[order], fitted)
+    return Linked(
+        parent,
+        child.take(order).reset_index(drop=True),
+        parent_key,
+        child_key,
+        time_name,
+        owner[order],
+        ticks[order],
+        fitted,
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from fmd_jax import files
 from fmd_jax.data import series_set
@@ -22,16 +23,32 @@ def _read_numpy(path: Path) -> tuple[Any, Any, Layout]:
         stored = np.load(path, allow_pickle=False)
         arrays = {"X": stored} if isinstance(stored, np.ndarray) else dict(stored)
     except (ValueError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path} is not a NumPy file of plain arrays (pickled objects are never loaded); save numbers, padded with NaN") from None
+        raise InputError(
+            f"{path} is not a NumPy file of plain arrays (pickled objects are never loaded); save numbers, padded with NaN"
+        ) from None
     x = next((name for name in arrays if name.lower() in ("x", "data", "arr_0") or len(arrays) == 1), None)
     y = next((name for name in arrays if name.lower() in ("y", "labels", "arr_1")), None)
     if x is None or (y is None and len(arrays) > 1):
         raise InputError(f"{path} holds {listing(arrays)}; name the series X and the labels y")
-    return arrays[x], arrays[y] if y else None, {"format": "npy" if isinstance(stored, np.ndarray) else "npz", "names": [x, y]}
+    return (
+        arrays[x],
+        arrays[y] if y else None,
+        {"format": "npy" if isinstance(stored, np.ndarray) else "npz", "names": [x, y]},
+    )
 
 
-def read(path: files.PathLike, *, label: str = "", id: str = "", time: str = "", cut: int = 0, decimal: str = "", date_order: str = "") -> tuple[SeriesSet, Form, Layout]:
-    """The series in a file, cut and checked; how to hand them out in Python; and how to write more like them."""
+def read(
+    path: files.PathLike,
+    *,
+    label: str = "",
+    id: str = "",
+    time: str = "",
+    cut: int = 0,
+    decimal: str = "",
+    date_order: str = "",
+    as_given: bool = False,
+) -> tuple[SeriesSet, Form, Layout]:
+    """The series in a file, cut and checked unless wanted `as_given`; how Python gets them; and how to write more."""
     from fmd_jax.data import archive_formats, delimited, series_sheets
 
     file = delimited.existing(path)
@@ -45,8 +62,10 @@ def read(path: files.PathLike, *, label: str = "", id: str = "", time: str = "",
     try:
         if layout["format"] not in ("npy", "npz") and x.shape[2] == 1:
             x = x[..., 0]
-        series, form = series_set.as_series(x, y, recording=cut > 0 and layout["format"] in ("npy", "npz") and y is None)
-        return series_set.checked(series, cut), form, {**layout, "suffix": file.suffix}
+        series, form = series_set.as_series(
+            x, y, recording=cut > 0 and layout["format"] in ("npy", "npz") and y is None
+        )
+        return series if as_given else series_set.checked(series, cut), form, {**layout, "suffix": file.suffix}
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
@@ -59,6 +78,19 @@ def read_series(path: files.PathLike, **options: Any) -> tuple[np.ndarray, np.nd
     """
     series, form, _ = read(path, **options)
     return form.restore(series), series.labels
+
+
+def rounded(
+    values: Float[np.ndarray, "case time channel"], spread: Float[np.ndarray, " channel"]
+) -> Float[np.ndarray, "case time channel"]:
+    """Values to seven digits of each channel's `spread`, which is all that a float32 network can mean."""
+    return np.stack(
+        [
+            np.round(x, max(6 - int(np.floor(np.log10(s))), 0)) if s > 0 else x
+            for x, s in zip(np.moveaxis(values, -1, 0), spread, strict=True)
+        ],
+        -1,
+    )
 
 
 def _write_numpy(path: Path, blocks: Iterable[SeriesSet], count: int, form: Form, layout: Layout) -> None:
@@ -86,7 +118,15 @@ def _write_numpy(path: Path, blocks: Iterable[SeriesSet], count: int, form: Form
                 np.save(member, np.concatenate(labels))
 
 
-def write(path: Path, blocks: Iterable[SeriesSet], count: int, form: Form, layout: Layout, classes: list[Any] | None, ragged: bool) -> None:
+def write(
+    path: Path,
+    blocks: Iterable[SeriesSet],
+    count: int,
+    form: Form,
+    layout: Layout,
+    classes: tuple[Any, ...] | None,
+    ragged: bool,
+) -> None:
     """Write `count` series atomically, holding one block at a time."""
     with files.atomic(path) as scratch:
         if layout["format"] in ("npy", "npz"):

@@ -79,7 +79,9 @@ def pad(cases: list[Float[np.ndarray, "_ channel"]]) -> Float[np.ndarray, "case 
     if len(widths := {case.shape[1] for case in cases}) > 1:
         raise InputError(f"the series differ in their number of channels ({listing(sorted(widths), 5)}); {_AXES}")
     shape = (len(cases), max(map(len, cases)), cases[0].shape[1])
-    check_limit("values in the set (series x longest x channels)", int(np.prod(shape)), "drop or cut the longest series")
+    check_limit(
+        "values in the set (series x longest x channels)", int(np.prod(shape)), "drop or cut the longest series"
+    )
     values = np.full(shape, np.nan)
     for row, case in zip(values, cases, strict=True):
         row[: len(case)] = case
@@ -95,7 +97,9 @@ def _labels(y: Any, count: int) -> np.ndarray | None:
         raise InputError(f"there are {count} series but y has shape {labels.shape}; give one label for each series")
     empty = [i for i, label in enumerate(labels.tolist()) if label is None or str(label) == "<NA>" or label != label]
     if empty:
-        raise InputError(f"{len(empty)} series have no label, the first being series {empty[0] + 1}; label or drop them")
+        raise InputError(
+            f"{len(empty)} series have no label, the first being series {empty[0] + 1}; label or drop them"
+        )
     labels = np.array(labels.tolist()) if labels.dtype == object else labels
     return labels if labels.dtype.kind in "biufU" else labels.astype(str)
 
@@ -124,7 +128,9 @@ def as_series(x: Any, y: Any = None, recording: bool = False) -> tuple[SeriesSet
         values = array.reshape(*array.shape[:2], -1).astype(float, copy=False)
     if np.isinf(values).any():
         case, step, _ = np.argwhere(np.isinf(values))[0] + 1
-        raise InputError(f"series {case} is infinite at step {step}; replace infinities by numbers, or by NaN for a gap")
+        raise InputError(
+            f"series {case} is infinite at step {step}; replace infinities by numbers, or by NaN for a gap"
+        )
     return SeriesSet(values, _labels(y, len(values))), Form(flat, ragged, dtype.name)
 
 
@@ -166,9 +172,26 @@ def class_codes(labels: Any, classes: np.ndarray) -> Int[np.ndarray, " case"]:
         raise InputError(f"class {error} is not in the training data; choose from {listing(places)}") from None
 
 
+def check_comparable(train: SeriesSet, other: SeriesSet, name: str) -> None:
+    """Refuse a set whose channels or classes are not those of `train`."""
+    if other.values.shape[2] != train.values.shape[2]:
+        raise InputError(
+            f"{name} has {other.values.shape[2]} channels but the training data has {train.values.shape[2]}; give matching files"
+        )
+    if train.labels is not None:
+        if other.labels is None:
+            raise InputError(f"{name} has no labels but the training data has; add them")
+        try:
+            class_codes(np.unique(other.labels), np.unique(train.labels))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+
 def classes_of(series: SeriesSet) -> tuple[np.ndarray, Int[np.ndarray, " case"]]:
     """The sorted distinct labels and each series' position among them; one class if there are no labels."""
-    classes, codes = np.unique(np.zeros(len(series.values), int) if series.labels is None else series.labels, return_inverse=True)
+    classes, codes = np.unique(
+        np.zeros(len(series.values), int) if series.labels is None else series.labels, return_inverse=True
+    )
     check_limit("classes", len(classes), "labels must be classes, not measurements; is the label column the right one?")
     return classes, codes.astype(np.int32)
 

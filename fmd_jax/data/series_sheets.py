@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fmd_jax.data import clock, delimited, numbers, series_set, series_text, table_files
+from fmd_jax.data import clock, delimited, numbers, series_set, table_files
 from fmd_jax.data.archive_formats import Parsed
 from fmd_jax.data.delimited import Sheet
 from fmd_jax.data.series_set import SeriesSet
@@ -26,7 +26,11 @@ class Names(NamedTuple):
     time: Any
 
 
-_USUAL = Names(("label", "class", "target"), ("id", "series", "seriesid", "case", "caseid"), ("time", "timestamp", "datetime", "date", "step"))
+_USUAL = Names(
+    ("label", "class", "target"),
+    ("id", "series", "seriesid", "case", "caseid"),
+    ("time", "timestamp", "datetime", "date", "step"),
+)
 
 
 def _numeric_share(cells: list[str]) -> float:
@@ -41,7 +45,9 @@ def _first_series(sheet: Sheet) -> int | None:
     for line, cells in head:
         filled = [cell.strip() for cell in cells[1:] if cell.strip()]
         steps = [cell for cell in [cells[0].strip(), *filled] if cell.isdigit()]
-        counting = len(steps) > 2 and steps[0] in "01" and [int(s) - int(steps[0]) for s in steps] == list(range(len(steps)))
+        counting = (
+            len(steps) > 2 and steps[0] in "01" and [int(s) - int(steps[0]) for s in steps] == list(range(len(steps)))
+        )
         if counting and len(steps) >= len(cells) - 2:
             return None
         if _numeric_share(filled or cells[:1]) > 0.5 and (filled or widest == 1):
@@ -67,12 +73,21 @@ def _read_ucr(sheet: Sheet, first: int, labelled: bool, recording: bool, decimal
     if not labelled:
         # A recording runs down the file, unless it is written as one long line.
         if recording and len(values) > values.shape[1] > 1:
-            layout = {"format": "long", "separator": sheet.separator, "columns": ["id", *(f"channel {i + 1}" for i in range(values.shape[1]))], "names": Names("", "id", "")}  # type: ignore[dict-item]
+            layout = {
+                "format": "long",
+                "separator": sheet.separator,
+                "columns": ["id", *(f"channel {i + 1}" for i in range(values.shape[1]))],
+                "names": Names("", "id", ""),
+            }  # type: ignore[dict-item]
         return values.transpose(2, 0, 1) if recording and len(values) > values.shape[1] else values, None, layout
     firsts = [cells[0] for cells in rows]
     labels = numbers.labels_from(firsts, mark)
-    if len(set(firsts)) > max(0.9 * len(rows), 12) or (labels.dtype == object and len(set(firsts)) == len(rows) > 3 and _numeric_share(firsts) == 1):
-        raise InputError(f"{sheet.path}: the first column differs in nearly every row, so it is no class label; set config.data.label={NO_LABEL} if there are none")
+    if len(set(firsts)) > max(0.9 * len(rows), 12) or (
+        labels.dtype == object and len(set(firsts)) == len(rows) > 3 and _numeric_share(firsts) == 1
+    ):
+        raise InputError(
+            f"{sheet.path}: the first column differs in nearly every row, so it is no class label; set config.data.label={NO_LABEL} if there are none"
+        )
     return values, labels, layout
 
 
@@ -92,9 +107,15 @@ def _values(frame: pd.DataFrame, separator: str, decimal: str, path: Path) -> tu
     texts = numbers.as_texts(pd.concat([column.astype("string") for _, column in frame.items()]))
     mark = decimal or numbers.decimal_mark([texts], separator, str(path))
     try:
-        flat = numbers.parse(texts, mark, lambda cell: f"{path}, column {frame.columns[cell // len(frame)]!r}, row {cell % len(frame) + 1}")
+        flat = numbers.parse(
+            texts,
+            mark,
+            lambda cell: f"{path}, column {frame.columns[cell // len(frame)]!r}, row {cell % len(frame) + 1}",
+        )
     except InputError as error:
-        raise InputError(f"{error}. If the column is no measurement, name it in config.data.label, .id or .time") from None
+        raise InputError(
+            f"{error}. If the column is no measurement, name it in config.data.label, .id or .time"
+        ) from None
     return flat.reshape(-1, len(frame)).T, mark
 
 
@@ -103,15 +124,28 @@ def _positions(times: pd.Series, case: np.ndarray, place: str, order: str) -> tu
     fitted, ticks = clock.fit(times, place, order)
     rows = pd.DataFrame({"case": case, "tick": ticks})
     if (repeated := rows.duplicated()).any():
-        raise InputError(f"{place}: {repeated.sum():,} rows repeat a time within their series, such as {times[repeated].iloc[0]}; is config.data.id right?")
+        raise InputError(
+            f"{place}: {repeated.sum():,} rows repeat a time within their series, such as {times[repeated].iloc[0]}; is config.data.id right?"
+        )
     by_case = rows.groupby("case")["tick"]
-    offsets, gaps = ticks - by_case.transform("min").to_numpy(), rows.sort_values("tick").groupby("case")["tick"].diff().dropna()
+    offsets, gaps = (
+        ticks - by_case.transform("min").to_numpy(),
+        rows.sort_values("tick").groupby("case")["tick"].diff().dropna(),
+    )
     stride = int(gaps.median()) if len(gaps) else 1
-    regular = not (offsets % stride).any() and pd.Series(offsets // stride + 1).groupby(case).max().sum() <= 3 * len(rows)
-    return offsets // stride if regular else by_case.rank().to_numpy(int) - 1, {"clock": dataclasses.asdict(fitted), "stride": stride}
+    regular = not (offsets % stride).any() and pd.Series(offsets // stride + 1).groupby(case).max().sum() <= 3 * len(
+        rows
+    )
+    return offsets // stride if regular else by_case.rank().to_numpy(int) - 1, {
+        "clock": dataclasses.asdict(fitted),
+        "stride": stride,
+        "starts": by_case.min().to_numpy(),
+    }
 
 
-def _read_frame(frame: pd.DataFrame, given: Names, recording: bool, separator: str, decimal: str, order: str, path: Path) -> Parsed:
+def _read_frame(
+    frame: pd.DataFrame, given: Names, recording: bool, separator: str, decimal: str, order: str, path: Path
+) -> Parsed:
     names = _resolve(frame, given, str(path))
     measured = frame.drop(columns=[name for name in names if name != ""])
     if measured.empty:
@@ -120,29 +154,52 @@ def _read_frame(frame: pd.DataFrame, given: Names, recording: bool, separator: s
     labels = None
     if names.label != "":
         labels = frame[names.label].to_numpy() if not separator else numbers.labels_from(frame[names.label], mark)
-    layout = {"format": "wide", "separator": separator, "columns": list(map(str, frame.columns)), "names": list(map(str, names))}
+    layout = {
+        "format": "wide",
+        "separator": separator,
+        "columns": list(map(str, frame.columns)),
+        "names": list(map(str, names)),
+    }
+    if names.id != "":
+        layout["ids"] = frame[names.id].drop_duplicates().to_numpy()
     repeated = names.id != "" and frame[names.id].duplicated().any()
     if names.time == "" and not repeated and not (recording and len(frame) > values.shape[1]):
         return values[..., None], labels, layout
     if names.id == "" and not recording:
-        raise InputError(f"{path} has the time column {names.time!r} but no id; set config.data.id, or config.data.cut for one long recording")
-    case = np.zeros(len(frame), int) if names.id == "" else pd.factorize(frame[names.id].mask(frame[names.id].astype(str) == ""))[0]
+        raise InputError(
+            f"{path} has the time column {names.time!r} but no id; set config.data.id, or config.data.cut for one long recording"
+        )
+    case = (
+        np.zeros(len(frame), int)
+        if names.id == ""
+        else pd.factorize(frame[names.id].mask(frame[names.id].astype(str) == ""))[0]
+    )
     if (case < 0).any():
-        raise InputError(f"{path}: {names.id!r} is empty in {(case < 0).sum():,} rows, the first being row {case.argmin() + 1}; fill or drop them")
+        raise InputError(
+            f"{path}: {names.id!r} is empty in {(case < 0).sum():,} rows, the first being row {case.argmin() + 1}; fill or drop them"
+        )
     if names.time == "":
         step = pd.Series(case).groupby(case).cumcount().to_numpy()
     else:
-        times = frame[names.time].str.replace(",", ".") if separator and mark == "," and _numeric_share(frame[names.time][:50].tolist()) == 1 else frame[names.time]
+        times = (
+            frame[names.time].str.replace(",", ".")
+            if separator and mark == "," and _numeric_share(frame[names.time][:50].tolist()) == 1
+            else frame[names.time]
+        )
         step, timing = _positions(times, case, f"{path}, column {names.time!r}", order)
         layout |= timing
     shape = (case.max() + 1, step.max() + 1, values.shape[1])
-    check_limit("values in the set (series x longest x channels)", int(np.prod(shape)), "drop or cut the longest series")
+    check_limit(
+        "values in the set (series x longest x channels)", int(np.prod(shape)), "drop or cut the longest series"
+    )
     series = np.full(shape, np.nan)
     series[case, step] = values
     if labels is not None:
         firsts = labels[np.unique(case, return_index=True)[1]]
         if (changing := (labels != firsts[case]) & ~pd.isna(firsts[case])).any():
-            raise InputError(f"{path}, row {changing.argmax() + 1}: {names.label!r} changes within a series; give each series one label, or drop the column")
+            raise InputError(
+                f"{path}, row {changing.argmax() + 1}: {names.label!r} changes within a series; give each series one label, or drop the column"
+            )
         labels = firsts
     if names.id == "":
         layout |= {"columns": ["id", *layout["columns"]], "names": [str(names.label), "id", str(names.time)]}
@@ -156,25 +213,35 @@ def read(path: Path, names: Names, recording: bool, decimal: str, date_order: st
     sheet, wanted = delimited.open_sheet(path, decimal), [name for name in names if name not in ("", NO_LABEL)]
     if not wanted and (first := _first_series(sheet)):
         return _read_ucr(sheet, first, names.label != NO_LABEL, recording, decimal)
-    return _read_frame(delimited.read_cells(sheet, wanted), names, recording, sheet.separator, decimal, date_order, path)
+    return _read_frame(
+        delimited.read_cells(sheet, wanted), names, recording, sheet.separator, decimal, date_order, path
+    )
 
 
 def write(path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any]) -> None:
-    """Write blocks of series to a new wide or long table with the input's columns, and ids from 1."""
+    """Write blocks of series to a new wide or long table with the input's columns.
+
+    Ids count from 1 and times from the earliest real one, unless the layout still has the real "ids" and "starts".
+    """
     names, done = Names(*layout["names"]), 0
     measured = [column for column in layout["columns"] if column not in names]
     with table_files.writer(path, layout["separator"]) as append:
         for block in blocks:
-            values = series_text.rounded(block.values)
+            values = block.values
             if layout["format"] == "wide":
                 case, rows = np.arange(len(values)), values[..., 0]
             else:
                 case, step = np.nonzero(np.arange(values.shape[1]) < block.lengths[:, None])
                 rows = values[case, step]
             columns = measured if len(measured) == rows.shape[1] else [f"t{i}" for i in range(rows.shape[1])]
-            extras: dict[str, Any] = {names.id: done + case + 1, names.label: None if block.labels is None else block.labels[case]}
+            extras: dict[str, Any] = {
+                names.id: layout["ids"][case] if "ids" in layout else done + case + 1,
+                names.label: None if block.labels is None else block.labels[case],
+            }
             if names.time:
-                extras[names.time] = clock.from_json(layout["clock"]).write(step * layout["stride"])
+                extras[names.time] = clock.from_json(layout["clock"]).write(
+                    step * layout["stride"] + (layout["starts"][case] if "starts" in layout else 0)
+                )
             extras.pop("", None)
             frame = pd.concat([pd.DataFrame(extras), pd.DataFrame(rows, columns=columns)], axis=1)
             append(frame[layout["columns"]] if columns is measured else frame)

@@ -8,21 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Float
 
 from fmd_jax.data.series_set import SeriesSet
 
 
-def rounded(values: Float[np.ndarray, "case time channel"]) -> Float[np.ndarray, "case time channel"]:
-    """Values to seven digits of each channel's range, which is all that the model can mean."""
-    known = ~np.isnan(values)
-    span = values.max((0, 1), initial=-np.inf, where=known) - values.min((0, 1), initial=np.inf, where=known)
-    channels = [np.round(values[..., i], max(7 - int(np.floor(np.log10(s))), 0)) if s > 0 else values[..., i] for i, s in enumerate(span)]
-    return np.stack(channels, -1)
-
-
 def _lines(block: SeriesSet, separator: str, between_channels: str, missing: str, padded: bool) -> list[str]:
-    values = rounded(block.values).transpose(0, 2, 1)
+    values = block.values.transpose(0, 2, 1)
     cases, channels, steps = values.shape
     lengths = np.repeat(np.full(cases, steps) if padded else block.lengths, channels)
     kept = values.reshape(-1, steps)[np.arange(steps) < lengths[:, None]]
@@ -30,7 +21,9 @@ def _lines(block: SeriesSet, separator: str, between_channels: str, missing: str
     flat = pa.Array.from_buffers(pa.float64(), len(kept), [None, pa.py_buffer(kept)])
     offsets = pa.Array.from_buffers(pa.int64(), len(lengths) + 1, [None, pa.py_buffer(np.append(0, lengths.cumsum()))])
     cells = pa.LargeListArray.from_arrays(offsets, flat.cast(pa.string()))
-    mark = pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, len(separator)], np.int32)), pa.py_buffer(separator.encode()))[0]
+    mark = pa.StringArray.from_buffers(
+        1, pa.py_buffer(np.array([0, len(separator)], np.int32)), pa.py_buffer(separator.encode())
+    )[0]
     rows = [row.replace("nan", missing) for row in pc.binary_join(cells, mark).to_pylist()]
     return [between_channels.join(rows[i : i + channels]) for i in range(0, len(rows), channels)]
 
@@ -44,7 +37,7 @@ def _arff_name(label: Any) -> str:
     return f"'{label}'" if re.search(r"[\s,{}%]", str(label)) else str(label)
 
 
-def _ts_header(steps: int, channels: int, classes: list[Any] | None, ragged: bool) -> list[str]:
+def _ts_header(steps: int, channels: int, classes: tuple[Any, ...] | None, ragged: bool) -> list[str]:
     return [
         "@problemName samples",
         "@timeStamps false",
@@ -58,7 +51,7 @@ def _ts_header(steps: int, channels: int, classes: list[Any] | None, ragged: boo
     ]
 
 
-def _arff_header(steps: int, relational: bool, classes: list[Any] | None) -> list[str]:
+def _arff_header(steps: int, relational: bool, classes: tuple[Any, ...] | None) -> list[str]:
     attributes = [f"@attribute att{i + 1} numeric" for i in range(steps)]
     if relational:
         attributes = ["@attribute channels relational", *attributes, "@end channels"]
@@ -66,7 +59,9 @@ def _arff_header(steps: int, relational: bool, classes: list[Any] | None) -> lis
     return ["@relation samples", *attributes, *target, "@data"]
 
 
-def write(path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any], classes: list[Any] | None, ragged: bool) -> None:
+def write(
+    path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any], classes: tuple[Any, ...] | None, ragged: bool
+) -> None:
     """Write blocks of series to a new file in the "ucr", "ts" or "arff" format."""
     with path.open("w", encoding="utf-8", newline="\n") as stream:
         for i, block in enumerate(blocks):
@@ -75,12 +70,22 @@ def write(path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any], class
                 header, lines = _ts_header(steps, channels, classes, ragged), _lines(block, ",", ":", "?", padded=False)
                 template, spell = "{0}:{1}", str
             elif layout["format"] == "arff":
-                header, lines = _arff_header(steps, layout["relational"], classes), _lines(block, ",", "\\n", "?", padded=True)
-                lines, template, spell = [f"'{line}'" for line in lines] if layout["relational"] else lines, "{0},{1}", _arff_name  # type: ignore[assignment]
+                header, lines = (
+                    _arff_header(steps, layout["relational"], classes),
+                    _lines(block, ",", "\\n", "?", padded=True),
+                )
+                lines, template, spell = (
+                    [f"'{line}'" for line in lines] if layout["relational"] else lines,
+                    "{0},{1}",
+                    _arff_name,
+                )  # type: ignore[assignment]
             else:
                 separator = layout["separator"]
                 header, lines = [], _lines(block, separator, "", "NaN", padded=True)
                 template, spell = f"{{1}}{separator}{{0}}", lambda label, mark=separator: _quoted(label, mark)  # type: ignore[assignment, misc]
             if block.labels is not None:
-                lines = [template.format(line, spell(label)) for line, label in zip(lines, block.labels.tolist(), strict=True)]
+                lines = [
+                    template.format(line, spell(label))
+                    for line, label in zip(lines, block.labels.tolist(), strict=True)
+                ]
             stream.writelines(f"{line}\n" for line in [*header * (i == 0), *lines])

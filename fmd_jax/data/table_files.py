@@ -23,7 +23,11 @@ def _typed(cells: pd.Series, texts: numbers.Texts, mark: str, place: str) -> pd.
     as_typed = cells.mask(cells == "")
     distinct = pc.unique(texts).drop_null()
     if not len(distinct):
-        return as_typed if as_typed.nunique() > 1 or as_typed.isin(["None", "none"]).any() else pd.Series(np.nan, cells.index)
+        return (
+            as_typed
+            if as_typed.nunique() > 1 or as_typed.isin(["None", "none"]).any()
+            else pd.Series(np.nan, cells.index)
+        )
     if numbers.are_codes(distinct):
         return as_typed
     other = "," if mark == "." else "."
@@ -54,7 +58,9 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return frame.reset_index(drop=not any(frame.index.names))
 
 
-def read_table(path: files.PathLike, *, columns: Sequence[str] = (), text: Sequence[str] = (), decimal: str = "") -> pd.DataFrame:
+def read_table(
+    path: files.PathLike, *, columns: Sequence[str] = (), text: Sequence[str] = (), decimal: str = ""
+) -> pd.DataFrame:
     """Read a CSV, TSV or Parquet table without guessing wrongly.
 
     Codes such as 007 stay text, as do NA and None in a text column; dates stay as they are spelt.
@@ -74,7 +80,9 @@ def read_table(path: files.PathLike, *, columns: Sequence[str] = (), text: Seque
     mark = decimal or numbers.decimal_mark(texts.values(), sheet.separator, str(file))
     return pd.DataFrame(
         {
-            name: _typed(column, texts[name], mark, f"{file}, column {name!r}") if name in texts else column.mask(column == "")
+            name: _typed(column, texts[name], mark, f"{file}, column {name!r}")
+            if name in texts
+            else column.mask(column == "")
             for name, column in cells.items()
         }
     )
@@ -98,11 +106,20 @@ def writer(path: Path, separator: str = "") -> Iterator[Callable[[pd.DataFrame],
             mark = separator or ("\t" if path.suffix.lower() == ".tsv" else ",")
             if not stream.tell():
                 stream.write(frame.iloc[:0].to_csv(sep=mark, index=False, lineterminator="\n").encode())
-            spelt = {str(i): column if column.dtype.kind in "iuf" else column.astype("string") for i, (_, column) in enumerate(frame.items())}
+            spelt = {
+                str(i): column if column.dtype.kind in "iuf" else column.astype("string")
+                for i, (_, column) in enumerate(frame.items())
+            }
             table = pa.Table.from_pandas(pd.DataFrame(spelt), preserve_index=False)
             # Arrow quotes either every text or none.
-            awkward = any(pc.any(pc.match_substring_regex(c, f'["\r\n{mark}]')).as_py() for c in table.columns if "string" in str(c.type))
+            awkward = any(
+                pc.any(pc.match_substring_regex(c, f'["\r\n{mark}]')).as_py()
+                for c in table.columns
+                if "string" in str(c.type)
+            )
             style = "needed" if awkward else "none"
-            pyarrow.csv.write_csv(table, stream, pyarrow.csv.WriteOptions(include_header=False, delimiter=mark, quoting_style=style))
+            pyarrow.csv.write_csv(
+                table, stream, pyarrow.csv.WriteOptions(include_header=False, delimiter=mark, quoting_style=style)
+            )
 
         yield append_parquet if path.suffix.lower() in PARQUET else append_text

@@ -48,7 +48,9 @@ def locate(name: str, root: str = "") -> tuple[Path, Path]:
         if pair := _pair_in(folder, name):
             return pair
     if root:
-        raise InputError(f"{name} is not under config.data.root; put {name}_TRAIN.tsv and {name}_TEST.tsv in {Path(root) / name}")
+        raise InputError(
+            f"{name} is not under config.data.root; put {name}_TRAIN.tsv and {name}_TEST.tsv in {Path(root) / name}"
+        )
     try:
         _download(name, cache / name)
     except (OSError, http.client.HTTPException, zipfile.BadZipFile) as error:

@@ -16,14 +16,17 @@ def distinct(x: Signals) -> Int[np.ndarray, " distinct"]:
     return np.sort(list({case.tobytes(): i for i, case in reversed(list(enumerate(x)))}.values()))
 
 
-def nearest_distances(x: Signals, reference: Signals, themselves: Int[np.ndarray, " case"] | None = None) -> Float[np.ndarray, " case"]:
-    """The least Euclidean distance over small shifts; `themselves` names a reference series that each must ignore."""
+def nearest(
+    x: Signals, reference: Signals, themselves: Int[np.ndarray, " case"] | None = None
+) -> tuple[Float[np.ndarray, " case"], Int[np.ndarray, " case"]]:
+    """The least Euclidean distance over small shifts, and to which reference series. Each ignores one if `themselves` says so."""
     length = x.shape[1]
     reach = min(MOST_SHIFT, length // 20)
     # Centring keeps the expansion of |a - b|^2 accurate in float32.
     centre = reference.mean(0)[reach : length - reach]
     middle = (x[:, reach : length - reach] - centre).reshape(len(x), -1).astype(np.float32)
     least, block = np.full(len(x), np.inf), max(_BLOCK_VALUES // max(len(x), middle.shape[1]), 1)
+    which = np.zeros(len(x), int)
     for first in range(0, len(reference), block):
         for shift in range(2 * reach + 1):
             others = reference[first : first + block, shift : shift + len(centre)] - centre
@@ -31,5 +34,6 @@ def nearest_distances(x: Signals, reference: Signals, themselves: Int[np.ndarray
             squares = np.einsum("ij,ij->i", others, others) - 2 * middle @ others.T
             if themselves is not None:
                 squares[themselves[:, None] == first + np.arange(len(others))] = np.inf
-            least = np.minimum(least, squares.min(1))
-    return np.sqrt(np.nan_to_num(least + np.einsum("ij,ij->i", middle, middle), posinf=0).clip(0))
+            closest = squares.min(1)
+            least, which = np.minimum(least, closest), np.where(closest < least, first + squares.argmin(1), which)
+    return np.sqrt(np.nan_to_num(least + np.einsum("ij,ij->i", middle, middle), posinf=0).clip(0)), which

@@ -102,7 +102,11 @@ def is_aligned(x: Float[np.ndarray, "case time channel"], codes: Int[np.ndarray,
 
 
 def condition(
-    guess: Signal, known: Signal, mask: Bool[Array, "batch time channel"], power: Float[Array, "frequency channel"], iterations: int = 16
+    guess: Signal,
+    known: Signal,
+    mask: Bool[Array, "batch time channel"],
+    power: Float[Array, "frequency channel"],
+    iterations: int = 16,
 ) -> Signal:
     """The series nearest to `guess`, under a Gaussian with spectrum `power`, that equals `known` on `mask`.
 
@@ -116,7 +120,11 @@ def condition(
             return free * idct(dct(x) * gain)
 
         change, _ = jax.scipy.sparse.linalg.cg(
-            lambda x: filtered(x, 1 / power), -filtered(gap, 1 / power), M=lambda x: filtered(x, power), maxiter=iterations, tol=1e-4
+            lambda x: filtered(x, 1 / power),
+            -filtered(gap, 1 / power),
+            M=lambda x: filtered(x, power),
+            maxiter=iterations,
+            tol=1e-4,
         )
         return gap + jnp.nan_to_num(change)
 

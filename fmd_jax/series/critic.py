@@ -23,7 +23,9 @@ class Critic(nn.Module):
         batch, length, channels = x.shape
         local = nn.leaky_relu(Linear(self.width)(strided(x, 8)), 0.2)
         local = nn.leaky_relu(Linear(self.width)(strided(local, 2)), 0.2)
-        pieces = jnp.pad(x, ((0, 0), (0, -length % SPECTRAL_WINDOW), (0, 0))).reshape(batch, -1, SPECTRAL_WINDOW, channels)
+        pieces = jnp.pad(x, ((0, 0), (0, -length % SPECTRAL_WINDOW), (0, 0))).reshape(
+            batch, -1, SPECTRAL_WINDOW, channels
+        )
         spectrum = jnp.log1p(masks.magnitude(pieces).mean(1)).reshape(batch, -1)
         spectral = nn.LayerNorm(epsilon=1e-2)(nn.leaky_relu(Linear(self.width)(spectrum), 0.2))
         # Divided by the root, the sum has a slope near 1 at any length, as the penalty wants.

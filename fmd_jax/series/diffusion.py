@@ -48,7 +48,9 @@ def spectral_schedule(power: Float[Array, "frequency channel"], exponent: float)
     weights = some ** (0.8 / exponent)
     angles = np.arctan(np.concatenate([[0], np.geomspace(1e-5, 1e4, 400), [1e12]]))
     levels = np.arctan2(np.sin(angles)[:, None], np.cos(angles)[:, None] * some) @ weights / weights.sum() / (np.pi / 2)
-    return Schedule(np.interp(np.linspace(0, 1, LEVELS + 1), levels, angles).astype(np.float32), gain.astype(np.float32))  # type: ignore[arg-type]
+    return Schedule(
+        np.interp(np.linspace(0, 1, LEVELS + 1), levels, angles).astype(np.float32), gain.astype(np.float32)
+    )  # type: ignore[arg-type]
 
 
 def mixing(schedule: Schedule, level: Level) -> tuple[Latent, Latent, Latent]:
@@ -72,7 +74,9 @@ def estimate_clean(schedule: Schedule, noisy: Latent, velocity: Latent, level: L
     return cos * noisy - sin * velocity
 
 
-def forward_trajectory(schedule: Schedule, clean: Latent, noises: Float[Array, "step batch frequency channel"]) -> Float[Array, "step batch frequency channel"]:
+def forward_trajectory(
+    schedule: Schedule, clean: Latent, noises: Float[Array, "step batch frequency channel"]
+) -> Float[Array, "step batch frequency channel"]:
     """The paper's chain z' = sqrt(alpha) z + sqrt(1 - alpha) noise, over evenly spaced levels up to 1."""
     cos = mixing(schedule, jnp.linspace(0, 1, len(noises) + 1))[0]
 

@@ -10,7 +10,7 @@ from fmd_jax.series.losses import Examples
 from fmd_jax.training import devices
 from fmd_jax.training.wgan import Params
 
-TEACHER_STEPS = 8
+TEACHER_STEPS = 10
 MOST_PAIRS = 40_000
 MOST_VALUES = 10_000_000
 
@@ -18,7 +18,12 @@ _generate_latents = devices.program("design", "steps")(generator.generate_latent
 
 
 def teacher_pairs(
-    rng: np.random.Generator, design: Design, process: Process, params: Params, codes: Int[np.ndarray, " case"], lengths: Int[np.ndarray, " case"]
+    rng: np.random.Generator,
+    design: Design,
+    process: Process,
+    params: Params,
+    codes: Int[np.ndarray, " case"],
+    lengths: Int[np.ndarray, " case"],
 ) -> Examples:
     """Samples of the trained model, each with its noise. The student sees these and no training series."""
     steps, channels = process.basis.power.shape
@@ -26,7 +31,9 @@ def teacher_pairs(
     process, params = devices.replicate((process, params), devices.local_mesh())
 
     def chunk(ticket: np.ndarray, label: Array, length: Array) -> Examples:
-        clean, condition, noise = _generate_latents(jax.random.wrap_key_data(ticket), design, process, params, label, length, TEACHER_STEPS)
+        clean, condition, noise = _generate_latents(
+            jax.random.wrap_key_data(ticket), design, process, params, label, length, TEACHER_STEPS
+        )
         return Examples(clean, condition, None, noise)
 
     return devices.map_chunks(chunk, rng, (codes[chosen], lengths[chosen]), design.chunk_size(steps))

@@ -1,6 +1,5 @@
 """Fitting FMD-GAN: estimate the process, then train the networks."""
 
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,9 @@ Signals = Float[np.ndarray, "case time channel"]
 MOST_PATCHES_IN_A_BATCH = 1024
 
 
-def fit_series(x: Any, y: Any = None, *, seed: int | None = None, steps: int | None = None, config: configs.ConfigLike = None) -> SeriesModel:
+def fit_series(
+    x: Any, y: Any = None, *, seed: int | None = None, steps: int | None = None, config: configs.ConfigLike = None
+) -> SeriesModel:
     """Fit FMD-GAN.
 
     Args:
@@ -45,20 +46,33 @@ def fit_series(x: Any, y: Any = None, *, seed: int | None = None, steps: int | N
     return fit(series_set.checked(series, settings.data.cut), form, settings)
 
 
-def fit_process(seed: int, model: ConfigDict, design: Design, x: Signals, codes: Int[np.ndarray, " case"]) -> tuple[Process, Int[np.ndarray, "case windows"]]:
+def fit_process(
+    seed: int, model: ConfigDict, design: Design, x: Signals, codes: Int[np.ndarray, " case"]
+) -> tuple[Process, Int[np.ndarray, "case windows"]]:
     """The basis, schedule and states of normalised series without gaps, and their state paths."""
-    found, paths = jax.device_get(devices.program("classes", "windowing", "count", "pca", "aligned")(states.fit)(jax.random.key(seed), x, codes, design.classes, design.windowing, design.states, model.pca, design.aligned))
+    found, paths = jax.device_get(
+        devices.program("classes", "windowing", "count", "pca", "aligned")(states.fit)(
+            jax.random.key(seed), x, codes, design.classes, design.windowing, design.states, model.pca, design.aligned
+        )
+    )
     if model.whitening:
         fitted = jax.device_get(devices.program()(basis.fit)(x, design.aligned))
         schedule = diffusion.spectral_schedule(fitted.power, model.whitening)
         # The basis holds the mean spectrum already, so the masks keep only how states differ from it.
-        found = found._replace(masks=found.masks / np.tensordot(np.bincount(paths.ravel(), minlength=design.states) / paths.size, found.masks, 1).astype(np.float32))
+        found = found._replace(
+            masks=found.masks
+            / np.tensordot(np.bincount(paths.ravel(), minlength=design.states) / paths.size, found.masks, 1).astype(
+                np.float32
+            )
+        )
     else:
         fitted, schedule = basis.identity(*x.shape[1:]), diffusion.linear_schedule(*x.shape[1:])
     if not model.masks:
         found = found._replace(masks=np.ones_like(found.masks))
     if not model.markov:
-        found = found._replace(**{name: np.full_like(getattr(found, name), 1 / design.states) for name in ("first", "chain", "pooled")})
+        found = found._replace(
+            **{name: np.full_like(getattr(found, name), 1 / design.states) for name in ("first", "chain", "pooled")}
+        )
     return jax.device_get(Process(fitted, schedule, found)), paths
 
 
@@ -73,7 +87,11 @@ def _starting_parameters(rng: np.random.Generator, design: Design, examples: Exa
 def _phases(config: ConfigDict, design: Design, length: int) -> tuple[Phase, ...]:
     train = config.train
     # On a CPU a few long series make as good a batch as many short ones.
-    most = max(MOST_PATCHES_IN_A_BATCH * design.patch // length, 4) if devices.on_cpu() and not design.paper else train.batch + train.critic_batch
+    most = (
+        max(MOST_PATCHES_IN_A_BATCH * design.patch // length, 4)
+        if devices.on_cpu() and not design.paper
+        else train.batch + train.critic_batch
+    )
     batch, critic_batch = (devices.divisible(min(size, most)) for size in (train.batch, train.critic_batch))
     return Phase("denoise", train.n_plain, batch), Phase(loop.ADVERSARIAL, train.n_critic, critic_batch)
 
@@ -84,15 +102,19 @@ def _validation_distance(train: Signals, codes: np.ndarray, held: Signals) -> Ca
     from fmd_jax.evaluation import probes
 
     probe = probes.fit(train, codes, int(codes.max()) + 1)
-    reference = probe.embed(held)
-    return lambda signals: probes.frechet_distance(probe.embed(signals), reference)
+    reference = probe.read(held)[1]
+    return lambda signals: probes.frechet_distance(probe.read(signals)[1], reference)
 
 
-def fit(series: SeriesSet, form: Form, config: ConfigDict, checkpoints: Path | None = None) -> SeriesModel:
+def fit(series: SeriesSet, form: Form, config: ConfigDict, checkpoints: Path | None = None, watch: selection.Watch | None = None) -> SeriesModel:
     """`fit_series` for checked data. With a `checkpoints` folder, an interrupted fit resumes."""
     devices.enable_compile_cache()
     rng = np.random.default_rng(config.seed)
-    (classes, all_codes), all_lengths, (_, length, channels) = series_set.classes_of(series), series.lengths.astype(np.int32), series.values.shape
+    (classes, all_codes), all_lengths, (_, length, channels) = (
+        series_set.classes_of(series),
+        series.lengths.astype(np.int32),
+        series.values.shape,
+    )
     scale = units.fit(series.values)
     gappy = units.encode(scale, series.values)
     known = ~np.isnan(gappy) | (np.arange(length) >= all_lengths[:, None])[..., None]
@@ -102,23 +124,56 @@ def fit(series: SeriesSet, form: Form, config: ConfigDict, checkpoints: Path | N
 
     held = selection.hold_out(rng, all_codes, config.train.validation)
     x, codes, lengths, known = signals[~held], all_codes[~held], all_lengths[~held], known[~held]
-    design = generator.design_for(config.model, length, channels, len(classes), aligned, bool(all_lengths.min() < length))
+    design = generator.design_for(
+        config.model, length, channels, len(classes), aligned, bool(all_lengths.min() < length)
+    )
     process, paths = fit_process(config.seed, config.model, design, x, codes)
-    examples = Examples(jax.device_get(devices.program()(basis.encode)(process.basis, x)), Condition(codes, paths, lengths), None if known.all() else known)
-    rates = loop.rates_from(config, default_steps=int(np.clip(1200 * len(x) ** 0.33, 2000, 20_000)))
-    reviewer = functools.partial(selection.reviewer, design, process, x, codes, lengths)
+    examples = Examples(
+        jax.device_get(devices.program()(basis.encode)(process.basis, x)),
+        Condition(codes, paths, lengths),
+        None if known.all() else known,
+    )
+    rates = loop.rates_from(config, default_steps=int(np.clip(900 * len(x) ** 0.42, 2000, 30_000)))
 
-    def train(name: str, one_step: bool, state: wgan.State, examples: Examples, rates: wgan.Rates, review: Callable[[Params], loop.Review]) -> tuple[Params, loop.History]:
+    def train(
+        name: str,
+        one_step: bool,
+        state: wgan.State,
+        examples: Examples,
+        rates: wgan.Rates,
+        review: Callable[[Params], loop.Review],
+    ) -> tuple[Params, loop.History]:
         task, data = SeriesTask(design, one_step), Data(process, examples)
-        return loop.train(task, _phases(config, design, length), state, data, rates, review, seed=config.seed, checkpoint=checkpoints and checkpoints / name, label=name)
+        return loop.train(
+            task,
+            _phases(config, design, length),
+            state,
+            data,
+            rates,
+            review,
+            seed=config.seed,
+            checkpoint=checkpoints and checkpoints / name,
+            label=name,
+        )
 
     start, critic = _starting_parameters(rng, design, examples)
-    review = reviewer(distillation.TEACHER_STEPS if config.model.diffusion else 1, _validation_distance(x, codes, signals[held]))
+    steps = distillation.TEACHER_STEPS if config.model.diffusion else 1
+    review = selection.reviewer(
+        design, process, scale, x, codes, lengths, steps, _validation_distance(x, codes, signals[held]), watch
+    )
     params, history = train("training", not config.model.diffusion, wgan.init(start, critic), examples, rates, review)
+    process = process if design.paper else selection.calibrated(design, process, params, x, codes, lengths, steps)
     one_step: Params = {}
     if config.sample.steps == 1 and config.model.diffusion:
         pairs = distillation.teacher_pairs(rng, design, process, params, codes, lengths)
-        one_step, _ = train("distilling", True, wgan.init(params, critic), pairs, rates._replace(steps=2 * rates.steps), reviewer(1))
+        one_step, _ = train(
+            "distilling",
+            True,
+            wgan.init(params, critic),
+            pairs,
+            rates._replace(steps=2 * rates.steps),
+            selection.reviewer(design, process, scale, x, codes, lengths, 1),
+        )
 
     distinct, places = np.unique(all_lengths, return_inverse=True)
     length_counts = np.zeros((len(classes), len(distinct)), np.int32)

@@ -51,7 +51,11 @@ class Design:
     def denoiser(self) -> nn.Module:
         """The paper's network or the default one."""
         context = networks.Context(self.width, self.classes, self.states, self.windowing, self.aligned, self.ragged)
-        return networks.PaperDenoiser(context) if self.paper else networks.PatchDenoiser(context, self.patch, self.dilations)
+        return (
+            networks.PaperDenoiser(context)
+            if self.paper
+            else networks.PatchDenoiser(context, self.patch, self.dilations)
+        )
 
     def chunk_size(self, length: int) -> int:
         """Series to generate at once: what fits the cache of a CPU, or fills an accelerator."""
@@ -117,16 +121,32 @@ def draw_white_and_path(
 
 
 def generate_latents(
-    key: PRNGKeyArray, design: Design, process: Process, params: Params, label: Int[Array, " batch"], length: Int[Array, " batch"], steps: int
+    key: PRNGKeyArray,
+    design: Design,
+    process: Process,
+    params: Params,
+    label: Int[Array, " batch"],
+    length: Int[Array, " batch"],
+    steps: int,
 ) -> tuple[Latent, Condition, Latent]:
     """Clean latents, and the conditions and noise that they came from."""
     white, path = draw_white_and_path(key, design, process, label)
     noise, condition = coloured_noise(design, process, white, path), Condition(label, path, length)
-    return diffusion.reverse(denoiser(design, process, params, condition), process.schedule, noise, steps), condition, noise
+    return (
+        diffusion.reverse(denoiser(design, process, params, condition), process.schedule, noise, steps),
+        condition,
+        noise,
+    )
 
 
 def generate(
-    key: PRNGKeyArray, design: Design, process: Process, params: Params, label: Int[Array, " batch"], length: Int[Array, " batch"], steps: int
+    key: PRNGKeyArray,
+    design: Design,
+    process: Process,
+    params: Params,
+    label: Int[Array, " batch"],
+    length: Int[Array, " batch"],
+    steps: int,
 ) -> Signal:
     """New normalised series of the given classes; steps from `length` on are filler."""
     return decode(design, process, params, generate_latents(key, design, process, params, label, length, steps)[0])

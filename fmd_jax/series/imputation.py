@@ -15,15 +15,23 @@ from fmd_jax.series.networks import Condition
 from fmd_jax.training import devices
 from fmd_jax.training.wgan import Params
 
-STEPS = 48
+STEPS = 16
 CLASSIFYING_LEVELS = 12
 
 
-def complete(key: PRNGKeyArray, design: Design, process: Process, params: Params, x: Signal, label: Int[Array, " batch"], length: Int[Array, " batch"]) -> Signal:
+def complete(
+    key: PRNGKeyArray,
+    design: Design,
+    process: Process,
+    params: Params,
+    x: Signal,
+    label: Int[Array, " batch"],
+    length: Int[Array, " batch"],
+) -> Signal:
     """A draw of the NaNs of the normalised series `x`, given its other values.
 
-    At each level the estimate of the clean series is moved onto the known values, along the covariance of
-    what is still uncertain, and then noised afresh, which lets the network repair what the move bent.
+    At each level a clean series is drawn from a Gaussian around the network's estimate, conditioned on the
+    known values, and then noised afresh, which lets the network repair what the Gaussian got wrong.
     """
     known, (start_key, noise_key) = ~jnp.isnan(x), jax.random.split(key)
     white, path = generator.draw_white_and_path(start_key, design, process, label)
@@ -33,10 +41,11 @@ def complete(key: PRNGKeyArray, design: Design, process: Process, params: Params
     def step(noisy: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
         level, following, step_key = inputs
         velocity = denoise(noisy, level)
-        estimate = basis.decode(process.basis, diffusion.estimate_clean(process.schedule, noisy, velocity, level))
-        uncertain = process.basis.power * diffusion.mixing(process.schedule, level)[1][0] ** 2
-        clean = basis.encode(process.basis, basis.condition(estimate, x, known, uncertain))
-        noise = generator.coloured_noise(design, process, jax.random.normal(step_key, x.shape), path)
+        _, sin, _ = diffusion.mixing(process.schedule, level)
+        doubt, white = jax.random.normal(step_key, (2, *x.shape))
+        guess = basis.decode(process.basis, diffusion.estimate_clean(process.schedule, noisy, velocity, level) + sin * doubt)
+        clean = basis.encode(process.basis, basis.condition(guess, x, known, process.basis.power * sin[0] ** 2))
+        noise = generator.coloured_noise(design, process, white, path)
         return diffusion.forward(process.schedule, clean, noise, following)[0], None
 
     start = generator.coloured_noise(design, process, white, path)
@@ -44,7 +53,15 @@ def complete(key: PRNGKeyArray, design: Design, process: Process, params: Params
     return jnp.where(known, x, basis.decode(process.basis, clean))
 
 
-def class_errors(key: PRNGKeyArray, design: Design, process: Process, params: Params, x: Signal, known: losses.Known, length: Int[Array, " batch"]) -> Float[Array, "batch classes"]:
+def class_errors(
+    key: PRNGKeyArray,
+    design: Design,
+    process: Process,
+    params: Params,
+    x: Signal,
+    known: losses.Known,
+    length: Int[Array, " batch"],
+) -> Float[Array, "batch classes"]:
     """The denoising error on the known values under each class, with the same noise for all."""
     clean = basis.encode(process.basis, x)
 
@@ -52,7 +69,9 @@ def class_errors(key: PRNGKeyArray, design: Design, process: Process, params: Pa
         label, index = jnp.full(len(x), inputs[0]), inputs[1]
         level = (index[None] + 0.5) / CLASSIFYING_LEVELS
         white, path = generator.draw_white_and_path(jax.random.fold_in(key, index), design, process, label)
-        noisy, velocity = diffusion.forward(process.schedule, clean, generator.coloured_noise(design, process, white, path), level)
+        noisy, velocity = diffusion.forward(
+            process.schedule, clean, generator.coloured_noise(design, process, white, path), level
+        )
         predicted = generator.denoiser(design, process, params, Condition(label, path, length))(noisy, level)
         return losses.reconstruction_error((predicted - velocity) * diffusion.mixing(process.schedule, level)[2], known)
 
@@ -66,7 +85,9 @@ def _gaussian_fill(key: PRNGKeyArray, fitted: Basis, x: Signal) -> Signal:
     return jnp.where(jnp.isnan(x), basis.condition(guess, x, ~jnp.isnan(x), fitted.power, 32), x)
 
 
-def stand_ins(seed: int, x: Float[np.ndarray, "case time channel"], aligned: bool) -> Float[np.ndarray, "case time channel"]:
+def stand_ins(
+    seed: int, x: Float[np.ndarray, "case time channel"], aligned: bool
+) -> Float[np.ndarray, "case time channel"]:
     """`x` with Gaussian draws in its gaps, for the network to look at; no loss is taken on them.
 
     Straight lines would teach it that series are smoother than they are. The Gaussian is refitted to its own
@@ -74,7 +95,9 @@ def stand_ins(seed: int, x: Float[np.ndarray, "case time channel"], aligned: boo
     """
     filled, gappy = series_set.interpolated(x), np.isnan(x).any((1, 2))
     for i in range(4 if gappy.any() else 0):
-        filled[gappy] = _gaussian_fill(jax.random.fold_in(jax.random.key(seed), i), devices.program()(basis.fit)(filled, aligned), x[gappy])
+        filled[gappy] = _gaussian_fill(
+            jax.random.fold_in(jax.random.key(seed), i), devices.program()(basis.fit)(filled, aligned), x[gappy]
+        )
     return filled
 
 
@@ -99,7 +122,9 @@ def impute(
 
     def errors(ticket: np.ndarray, series: Array, length: Array) -> Array:
         fill_key, key = jax.random.split(jax.random.wrap_key_data(ticket))
-        return _class_errors(key, design, process, params, _gaussian_fill(fill_key, process.basis, series), ~jnp.isnan(series), length)
+        return _class_errors(
+            key, design, process, params, _gaussian_fill(fill_key, process.basis, series), ~jnp.isnan(series), length
+        )
 
     def completion(ticket: np.ndarray, series: Array, label: Array, length: Array) -> Array:
         return _complete(jax.random.wrap_key_data(ticket), design, process, params, series, label, length)

@@ -24,12 +24,20 @@ VALUES_PER_BLOCK = 2_000_000
 
 
 @devices.program("design", "steps")
-def _generate_chunk(ticket: Array, design: Design, process: Process, params: Params, label: Array, length: Array, steps: int) -> Array:
+def _generate_chunk(
+    ticket: Array, design: Design, process: Process, params: Params, label: Array, length: Array, steps: int
+) -> Array:
     return generator.generate(jax.random.wrap_key_data(ticket), design, process, params, label, length, steps)
 
 
 def generate_signals(
-    rng: np.random.Generator, design: Design, process: Process, params: Params, codes: Int[np.ndarray, " case"], lengths: Int[np.ndarray, " case"], steps: int
+    rng: np.random.Generator,
+    design: Design,
+    process: Process,
+    params: Params,
+    codes: Int[np.ndarray, " case"],
+    lengths: Int[np.ndarray, " case"],
+    steps: int,
 ) -> Float[np.ndarray, "case time channel"]:
     """Any number of normalised series, in chunks of one size so that one program serves every count."""
     process, params = devices.replicate((process, params), devices.local_mesh())
@@ -37,7 +45,9 @@ def generate_signals(
     def chunk(ticket: np.ndarray, label: Array, length: Array) -> Array:
         return _generate_chunk(ticket, design, process, params, label, length, steps)
 
-    return devices.map_chunks(chunk, rng, (codes.astype(np.int32), lengths.astype(np.int32)), design.chunk_size(len(process.basis.power)))
+    return devices.map_chunks(
+        chunk, rng, (codes.astype(np.int32), lengths.astype(np.int32)), design.chunk_size(len(process.basis.power))
+    )
 
 
 @flax.struct.dataclass
@@ -84,7 +94,9 @@ class SeriesModel:
         if not config["model"]["diffusion"]:
             return self.params, 1
         if steps == 1 and not self.one_step:
-            raise InputError("this model has no one-step sampler; train it with config.sample.steps=1, or ask for more steps")
+            raise InputError(
+                "this model has no one-step sampler; train it with config.sample.steps=1, or ask for more steps"
+            )
         return (self.one_step if steps == 1 else self.params), steps
 
     def process_for(self, length: int) -> Process:
@@ -94,22 +106,30 @@ class SeriesModel:
             return self.process
         if self.design.aligned or self.design.ragged:
             cause = "have unequal lengths" if self.design.ragged else "are aligned by position"
-            raise InputError(f"the training series {cause}, so the model knows nothing past step {trained}; ask for at most that, not {length}")
+            raise InputError(
+                f"the training series {cause}, so the model knows nothing past step {trained}; ask for at most that, not {length}"
+            )
         series_set.check_size(1, length, channels)
         longer = basis.stretch(self.process.basis, length)
         gain = basis.stretch(self.process.basis._replace(power=self.process.schedule.gain), length).power
         return self.process._replace(basis=longer, schedule=self.process.schedule._replace(gain=gain))
 
-    def stream(self, count: Count = None, seed: int = 0, steps: int | None = None, length: int | None = None) -> Iterator[SeriesSet]:
+    def stream(
+        self, count: Count = None, seed: int = 0, steps: int | None = None, length: int | None = None
+    ) -> Iterator[SeriesSet]:
         """The samples of `sample`, in blocks of bounded size."""
         remaining, (params, steps) = self._class_counts(count), self._sampler(steps)
-        length = self.notes["config"]["sample"]["length"] or None if length is None else check_count("length", length, 1)
+        length = (
+            self.notes["config"]["sample"]["length"] or None if length is None else check_count("length", length, 1)
+        )
         process, rng = self.process_for(length or 0), np.random.default_rng(check_count("seed", seed))
         total, channels = process.basis.power.shape
         if not remaining.any():
             yield SeriesSet(np.empty((0, length or total, channels)), None if self.labels is None else self.classes[:0])
         while remaining.any():
-            taken = rng.multivariate_hypergeometric(remaining, min(remaining.sum(), max(VALUES_PER_BLOCK // (total * channels), 1)))
+            taken = rng.multivariate_hypergeometric(
+                remaining, min(remaining.sum(), max(VALUES_PER_BLOCK // (total * channels), 1))
+            )
             remaining -= taken
             codes = rng.permutation(np.repeat(np.arange(len(taken)), taken))
             lengths = np.full(len(codes), length or total)
@@ -122,7 +142,9 @@ class SeriesModel:
             values = units.decode(self.units, signal, whole_series=signal.shape[1] == total)
             yield SeriesSet(values, None if self.labels is None else self.classes[codes])
 
-    def sample(self, count: Count = None, seed: int = 0, steps: int | None = None, length: int | None = None) -> tuple[Any, np.ndarray | None]:
+    def sample(
+        self, count: Count = None, seed: int = 0, steps: int | None = None, length: int | None = None
+    ) -> tuple[Any, np.ndarray | None]:
         """New series and their labels, in the units, type and layout of the training data.
 
         Args:
@@ -147,17 +169,29 @@ class SeriesModel:
         given, form = series_set.as_series(x, y)
         (cases, total, channels), count = given.values.shape, check_count("draws", 1 if draws is None else draws, 1)
         if channels != len(self.units.centre):
-            raise InputError(f"x has {channels} channels but the model has {len(self.units.centre)}; pass (cases, time, channels)")
+            raise InputError(
+                f"x has {channels} channels but the model has {len(self.units.centre)}; pass (cases, time, channels)"
+            )
         series_set.check_size(cases * count, total, channels)
         process = self.process_for(total)
         lengths = np.array([len(case) for case in x] if form.ragged_list else [total] * cases, np.int32)
-        signal = np.pad(units.encode(self.units, given.values), ((0, 0), (0, len(process.basis.power) - total), (0, 0)), constant_values=np.nan)
-        codes = None if given.labels is None or self.labels is None else series_set.class_codes(given.labels, self.classes)
+        signal = np.pad(
+            units.encode(self.units, given.values),
+            ((0, 0), (0, len(process.basis.power) - total), (0, 0)),
+            constant_values=np.nan,
+        )
+        codes = (
+            None if given.labels is None or self.labels is None else series_set.class_codes(given.labels, self.classes)
+        )
         rng = np.random.default_rng(check_count("seed", seed))
         drawn = imputation.impute(rng, self.design, process, self.params, signal, codes, lengths, count)[:, :, :total]
-        filled = np.where(np.isnan(given.values), units.decode(self.units, drawn, whole_series=False), given.values).astype(form.dtype)
+        filled = np.where(
+            np.isnan(given.values), units.decode(self.units, drawn, whole_series=False), given.values
+        ).astype(form.dtype)
         filled = filled[..., 0] if form.flat else filled
-        alternatives = [[case[:n] for case, n in zip(one, lengths, strict=True)] for one in filled] if form.ragged_list else filled
+        alternatives = (
+            [[case[:n] for case, n in zip(one, lengths, strict=True)] for one in filled] if form.ragged_list else filled
+        )
         return alternatives[0] if draws is None else alternatives
 
     def state_paths(self, x: Any) -> Int[np.ndarray, "case windows"]:
@@ -168,7 +202,11 @@ class SeriesModel:
 
     def save(self, path: files.PathLike) -> None:
         """Write one portable folder, which `fmd_jax.load` opens. It holds no training series."""
-        static = {"design": dataclasses.asdict(self.design), "form": dataclasses.asdict(self.form), "labels": self.labels}
+        static = {
+            "design": dataclasses.asdict(self.design),
+            "form": dataclasses.asdict(self.form),
+            "labels": self.labels,
+        }
         loading.save(path, "series", self, {**static, "notes": dict(self.notes)})
 
 
@@ -176,7 +214,11 @@ def restore(arrays: dict[str, Any], description: dict[str, Any]) -> SeriesModel:
     """The inverse of `SeriesModel.save`."""
     process, design, labels = arrays["process"], description["design"], description["labels"]
     return SeriesModel(
-        process=Process(basis.Basis(**process["basis"]), diffusion.Schedule(**process["schedule"]), states.States(**process["states"])),
+        process=Process(
+            basis.Basis(**process["basis"]),
+            diffusion.Schedule(**process["schedule"]),
+            states.States(**process["states"]),
+        ),
         params=arrays["params"],
         one_step=arrays.get("one_step", {}),
         units=Units(**arrays["units"]),

@@ -34,7 +34,9 @@ class Context(nn.Module):
     ragged: bool
 
     @nn.compact
-    def __call__(self, condition: Condition, centres: np.ndarray, length: int) -> tuple[Float[Array, "batch width"], Float[Array, "batch place width"]]:
+    def __call__(
+        self, condition: Condition, centres: np.ndarray, length: int
+    ) -> tuple[Float[Array, "batch width"], Float[Array, "batch place width"]]:
         window, hop, _ = self.windowing
         middles = windows.starts(length, window, hop) + min(window, length) / 2
         nearest = np.searchsorted((middles[1:] + middles[:-1]) / 2, centres)
@@ -43,7 +45,10 @@ class Context(nn.Module):
         if self.ragged:
             remaining = (condition.length[:, None] - centres) / max(length / len(centres), 1)
             progress = jnp.minimum(centres / condition.length[:, None], 1)
-            features += [fourier_features(progress, 4), jnp.tanh(remaining[..., None] / np.array([1.0, 4.0], np.float32))]
+            features += [
+                fourier_features(progress, 4),
+                jnp.tanh(remaining[..., None] / np.array([1.0, 4.0], np.float32)),
+            ]
             whole += Linear(self.width, name="length_zero")(fourier_features(condition.length / length, 2))
         places = Linear(self.width, name="place_zero")(jnp.concatenate(features, -1))
         if self.aligned:
@@ -66,19 +71,26 @@ class PatchDenoiser(nn.Module):
         (batch, length, channels), patch, width = white.shape, self.patch, self.context.width
         count = -(-length // patch)
         margins = ((0, 0), (patch // 2, (count + 1) * patch - length - patch // 2), (0, 0))
-        views = [windows.frame(jnp.pad(view, margins), 2 * patch, patch).reshape(batch, count, -1) for view in (white, coarse)]
+        views = [
+            windows.frame(jnp.pad(view, margins), 2 * patch, patch).reshape(batch, count, -1)
+            for view in (white, coarse)
+        ]
         whole, places = self.context(condition, (np.arange(count, dtype=np.float32) + 0.5) * patch, length)
         whole = nn.silu(whole + Linear(width, name="level")(fourier_features(level, 8)))
         hidden = Linear(width, name="patches")(jnp.concatenate(views, -1)) + whole[:, None] + places
         for i, dilation in enumerate(self.dilations):
             # Aligned data lets each place choose what it tells the summary and what it hears back.
-            tell, hear = 1 + 3 * self.param(f"place_{i}", nn.initializers.zeros, (2, count if self.context.aligned else 1, width))
+            tell, hear = 1 + 3 * self.param(
+                f"place_{i}", nn.initializers.zeros, (2, count if self.context.aligned else 1, width)
+            )
             normal = rms_normalise(hidden)
             summary = whole + nn.silu(Linear(width, name=f"summary_{i}")((normal * tell).mean(1)))
             gain, shift = jnp.split(Linear(2 * width, name=f"film_{i}_zero")(summary)[:, None], 2, -1)
             mixed = Linear(width, bias=False, name=f"mix_{i}")(neighbours(normal, (-dilation, 0, dilation)))
             hidden += 0.5 * Linear(width, bias=False, name=f"merge_{i}")(nn.silu(mixed * (1 + gain) + shift * hear))
-        patches = Linear(2 * patch * channels, bias=False, name="out_zero")(hidden).reshape(batch, count, 2 * patch, channels)
+        patches = Linear(2 * patch * channels, bias=False, name="out_zero")(hidden).reshape(
+            batch, count, 2 * patch, channels
+        )
         joined = windows.overlap_add(patches, (count + 1) * patch, patch, windows.sine_taper(2 * patch), power=2)
         skip_white, skip_coarse = jnp.split(Linear(2 * channels, name="skip_zero")(whole)[:, None], 2, -1)
         return joined[:, patch // 2 : patch // 2 + length] + skip_white * white + skip_coarse * coarse
@@ -98,14 +110,24 @@ class PaperDenoiser(nn.Module):
         (batch, length, channels), (window, hop, fft) = white.shape, self.context.windowing
         frames = windows.frame(white, window, hop)
         count, window = frames.shape[1:3]
-        whole, places = self.context(condition, (windows.starts(length, window, hop) + window / 2).astype(np.float32), length)
-        state = nn.silu(whole[:, None] + places + Linear(self.context.width, name="state")(jax.nn.one_hot(condition.path, self.context.states)))
+        whole, places = self.context(
+            condition, (windows.starts(length, window, hop) + window / 2).astype(np.float32), length
+        )
+        state = nn.silu(
+            whole[:, None]
+            + places
+            + Linear(self.context.width, name="state")(jax.nn.one_hot(condition.path, self.context.states))
+        )
         spectrum = neighbours(jnp.fft.rfft(frames, fft, axis=2), range(-(self.taps // 2), self.taps // 2 + 1))
         taps = Linear(self.taps * channels, name="filter")(state).reshape(batch, count, 1, self.taps, channels)
         filtered = (spectrum.reshape(batch, count, -1, self.taps, channels) * taps).sum(3)
         time = nn.silu(Linear(self.context.width, name="level")(fourier_features(level, 8)))
-        frames = jnp.fft.irfft(filtered, fft, axis=2)[:, :, :window] + Linear(window * channels, name="time")(time).reshape(-1, 1, window, channels)
-        gain, shift = jnp.split(Linear(2 * window * channels, name="film_zero")(state).reshape(batch, count, window, -1), 2, -1)
+        frames = jnp.fft.irfft(filtered, fft, axis=2)[:, :, :window] + Linear(window * channels, name="time")(
+            time
+        ).reshape(-1, 1, window, channels)
+        gain, shift = jnp.split(
+            Linear(2 * window * channels, name="film_zero")(state).reshape(batch, count, window, -1), 2, -1
+        )
         return windows.overlap_add((1 + gain) * frames + shift, length, hop, windows.sine_taper(window))
 
 
@@ -118,5 +140,7 @@ class PaperDecoder(nn.Module):
     def __call__(self, latent: Signal) -> Signal:
         hidden = latent
         for dilation in (1, 2, 4):
-            hidden = nn.leaky_relu(Linear(self.width)(neighbours(hidden, range(-2 * dilation, 2 * dilation + 1, dilation))))
+            hidden = nn.leaky_relu(
+                Linear(self.width)(neighbours(hidden, range(-2 * dilation, 2 * dilation + 1, dilation)))
+            )
         return latent + Linear(latent.shape[-1], name="out_zero")(Linear(self.width)(hidden))

@@ -6,16 +6,22 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fmd_jax.evaluation import novelty
+from fmd_jax.series import units
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.model import generate_signals
 from fmd_jax.training.loop import Review
 from fmd_jax.training.wgan import Params
 
 Signals = Float[np.ndarray, "case time channel"]
+# From normalised samples, their class codes and their lengths to more figures for the history.
+Watch = Callable[[Signals, np.ndarray, np.ndarray], dict[str, float]]
 
-# Against the distance from a training series to its nearest other one.
-LEAST_NOVELTY = 0.55
+# Against the distance from a training series to its nearest other one. That is a rough estimate in a small
+# set, so these leave a margin to the novelty of 0.5 and the 5% of copies that samples are held to.
+LEAST_NOVELTY = 0.6
+HOPELESS_NOVELTY = 0.54
 MOST_COPIES = 0.02
+WIDEST_NOISE = 1.1
 REVIEWED_SERIES = 256
 REVIEWED_VALUES = 250_000
 
@@ -32,13 +38,15 @@ def hold_out(rng: np.random.Generator, codes: Int[np.ndarray, " case"], share: f
 def reviewer(
     design: Design,
     process: Process,
+    scale: units.Units,
     train: Signals,
     codes: Int[np.ndarray, " case"],
     lengths: Int[np.ndarray, " case"],
     steps: int,
     distance: Callable[[Signals], float] | None = None,
+    watch: Watch | None = None,
 ) -> Callable[[Params], Review]:
-    """Samples each checkpoint and stops training once it copies. `distance` ranks the rest; else the latest wins.
+    """Samples each checkpoint and rejects it if it copies. `distance` ranks the rest; else the latest wins.
 
     Classes are sampled equally and measured by their own spacing, so a rare or tight one cannot hide.
     """
@@ -50,21 +58,69 @@ def reviewer(
     train, codes, lengths = train[reference], codes[reference], lengths[reference]
     weights = 1 / np.bincount(codes)[codes]
     models = rng.choice(len(train), count, p=weights / weights.sum())
-    spacing = novelty.nearest_distances(train[models], train, themselves=models)
-    typical = np.array([np.median(spacing[codes[models] == code]) for code in codes[models]])
-    typical = np.where(np.bincount(codes)[codes[models]] > 1, typical, np.median(spacing)) + 1e-12
-    allowed = MOST_COPIES + np.mean(spacing < novelty.COPY_RADIUS * typical)
+    probes = np.arange(len(train)) if len(train) <= 2 * count else models
+    spacing, _ = novelty.nearest(train[probes], train, themselves=probes)
+    typical = np.full(design.classes, np.median(spacing) + 1e-12)
+    for code in np.flatnonzero(np.bincount(codes[probes]) > 1):
+        typical[code] = np.median(spacing[codes[probes] == code]) + 1e-12
+    allowed = MOST_COPIES + np.mean(spacing < novelty.COPY_RADIUS * typical[codes[probes]])
     inside = (np.arange(train.shape[1]) < lengths[models, None])[..., None]
 
     def review(params: Params) -> Review:
-        signals = generate_signals(np.random.default_rng(0), design, process, params, codes[models], lengths[models], steps)
-        signals = np.where(inside, signals, train[models])
-        ratios = novelty.nearest_distances(signals, train) / typical
+        signals = generate_signals(
+            np.random.default_rng(0), design, process, params, codes[models], lengths[models], steps
+        )
+        # As the user would get them: rounding and standardising bring samples closer to the data.
+        signals = np.where(
+            inside, units.encode(scale, units.decode(scale, np.where(inside, signals, np.nan))), train[models]
+        )
+        distances, sources = novelty.nearest(signals, train)
+        ratios = distances / typical[codes[sources]]
         figures = {"novelty": float(np.median(ratios)), "copies": float(np.mean(ratios < novelty.COPY_RADIUS))}
+        if watch:
+            figures |= watch(signals, codes[models], lengths[models])
         if len(train) > 1 and (figures["novelty"] < LEAST_NOVELTY or figures["copies"] > allowed):
-            return Review({}, figures, stop=True)
+            # A mild case may pass: early samples are bland, and so lie near the blandest real series.
+            return Review({}, figures, stop=figures["novelty"] < HOPELESS_NOVELTY)
         if distance:
             figures["validation_fid"] = distance(signals)
         return Review(dict.fromkeys(params, figures.get("validation_fid", 0.0)), figures)
 
     return review
+
+
+def calibrated(
+    design: Design,
+    process: Process,
+    params: Params,
+    train: Signals,
+    codes: Int[np.ndarray, " case"],
+    lengths: Int[np.ndarray, " case"],
+    steps: int,
+) -> Process:
+    """`process` with noise up to a tenth wider, as far as that brings the samples' spread up to the data's.
+
+    A denoiser that stops short of copying pulls samples a little towards their class's mean.
+    """
+    models = np.random.default_rng(0).integers(
+        len(train), size=int(np.clip(4 * REVIEWED_VALUES // train[0].size, 16, 4 * REVIEWED_SERIES))
+    )
+
+    def widened(factor: float) -> Process:
+        return process._replace(states=process.states._replace(masks=process.states.masks * np.float32(factor**2)))
+
+    def spread(x: Signals, labels: np.ndarray) -> float:
+        return sum(float(x[labels == code].var(0).sum()) * np.mean(labels == code) for code in np.unique(labels))
+
+    narrow, wide = (
+        spread(
+            generate_signals(
+                np.random.default_rng(0), design, widened(factor), params, codes[models], lengths[models], steps
+            ),
+            codes[models],
+        )
+        for factor in (1, WIDEST_NOISE)
+    )
+    return (
+        widened(float(np.interp(spread(train, codes), [narrow, wide], [1, WIDEST_NOISE]))) if wide > narrow else process
+    )

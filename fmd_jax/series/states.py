@@ -37,11 +37,15 @@ class States(NamedTuple):
     pooled: Float[Array, "state state"]
 
 
-def _distances(features: Float[Array, "*batch feature"], centres: Float[Array, "state feature"]) -> Float[Array, "*batch state"]:
+def _distances(
+    features: Float[Array, "*batch feature"], centres: Float[Array, "state feature"]
+) -> Float[Array, "*batch state"]:
     return (features**2).sum(-1, keepdims=True) - 2 * features @ centres.T + (centres**2).sum(-1)
 
 
-def kmeans(key: PRNGKeyArray, features: Float[Array, "point feature"], count: int, pca: int = 0) -> Float[Array, "state feature"]:
+def kmeans(
+    key: PRNGKeyArray, features: Float[Array, "point feature"], count: int, pca: int = 0
+) -> Float[Array, "state feature"]:
     """Lloyd's iterations from a k-means++ start, optionally within the top `pca` principal components."""
     if 0 < pca < min(features.shape):
         mean = features.mean(0)
@@ -89,7 +93,9 @@ def fit(
     magnitudes = masks.window_magnitudes(x, *windowing)
     features = masks.log_features(magnitudes)
     # An odd stride does not keep landing on the same position.
-    some = features.reshape(-1, features.shape[-1])[:: features.size // max(MOST_CLUSTERED_VALUES, 500 * features.shape[-1]) | 1]
+    some = features.reshape(-1, features.shape[-1])[
+        :: features.size // max(MOST_CLUSTERED_VALUES, 500 * features.shape[-1]) | 1
+    ]
     centres = kmeans(key, some, count, pca)
     paths = _distances(features, centres).argmin(-1)
     visits = jnp.zeros((classes, count)).at[labels[:, None], paths].add(1)
@@ -115,7 +121,9 @@ def fit(
     return states, paths
 
 
-def sample_paths(states: States, labels: Int[Array, " batch"], uniform: Float[Array, "batch windows"]) -> Int[Array, "batch windows"]:
+def sample_paths(
+    states: States, labels: Int[Array, " batch"], uniform: Float[Array, "batch windows"]
+) -> Int[Array, "batch windows"]:
     """A path from each label's chain, by inverting its cumulative probabilities at `uniform`."""
     first, chain = jnp.cumsum(states.first, -1), jnp.cumsum(states.chain, -1)
 

@@ -90,7 +90,9 @@ def factors(
     return jnp.stack([jnp.where(bins == 0, wrapped.real, wrapped), jnp.where(bins == 0, wrapped.imag, 0)])
 
 
-def smooth(values: Inexact[Array, "*batch padded"], weights: Float[Array, " width"]) -> Inexact[Array, "*batch frequency"]:
+def smooth(
+    values: Inexact[Array, "*batch padded"], weights: Float[Array, " width"]
+) -> Inexact[Array, "*batch frequency"]:
     """Weighted moving average along the last axis, which shrinks by width - 1."""
     weights, count = weights.astype(values.real.dtype), values.shape[-1] - len(weights) + 1
 
@@ -108,7 +110,10 @@ def spectral_matrices(
 
 
 def periodogram(
-    y: Float[ArrayLike, "*batch time column"], smoothing: Weights | None = None, mask: Mask | None = None, taper: float = 0.0
+    y: Float[ArrayLike, "*batch time column"],
+    smoothing: Weights | None = None,
+    mask: Mask | None = None,
+    taper: float = 0.0,
 ) -> Float[Array, "*batch frequency column"]:
     """I(j) = |sum_t (y_t - mean) exp(-2 pi i j t / time)|^2 / valid steps for each column, smoothed."""
     weights, (columns, valid) = as_weights(smoothing), centred(y, mask)
@@ -117,7 +122,10 @@ def periodogram(
 
 
 def cross_spectrum(
-    y: Float[ArrayLike, "*batch time column"], smoothing: Weights | None = None, mask: Mask | None = None, taper: float = 0.0
+    y: Float[ArrayLike, "*batch time column"],
+    smoothing: Weights | None = None,
+    mask: Mask | None = None,
+    taper: float = 0.0,
 ) -> Complex[Array, "*batch frequency column column"]:
     """The Hermitian matrices d(j) d(j)^H, smoothed; their diagonals are the `periodogram`."""
     weights, (columns, valid) = as_weights(smoothing), centred(y, mask)
@@ -127,7 +135,10 @@ def cross_spectrum(
 
 
 def normalised_density(
-    y: Float[ArrayLike, "*batch time column"], smoothing: Weights | None = None, mask: Mask | None = None, taper: float = 0.0
+    y: Float[ArrayLike, "*batch time column"],
+    smoothing: Weights | None = None,
+    mask: Mask | None = None,
+    taper: float = 0.0,
 ) -> Float[Array, "*batch frequency column"]:
     """The periodogram scaled to integrate to 1 over [-1/2, 1/2]; flat for a constant column."""
     power = periodogram(y, smoothing, mask, taper)

@@ -41,7 +41,9 @@ def sed(
 
 
 def per_parent_error(
-    real: Float[Array, "*batch parent frequency"], generated: Float[Array, "*batch parent frequency"], categories: int
+    real: Float[Array, "*batch parent frequency"],
+    generated: Float[Array, "*batch parent frequency"],
+    categories: int | Array,
 ) -> Float[Array, "*batch"]:
     """The mean distance between envelopes paired by parent, which does see shuffled parents."""
     return envelope_distance(real, generated, categories).mean(-1)

@@ -37,7 +37,9 @@ def _whiten(
 
 
 @_whiten.defjvp
-def _whiten_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _whiten_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     # W is defined only up to a rotation, which no result depends on. The derivative without rotation
     # stays finite where that of eigh does not.
     white, matrix = _whiten(*primals)

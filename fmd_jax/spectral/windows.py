@@ -12,7 +12,9 @@ def starts(length: int, window: int, hop: int) -> Int[np.ndarray, " windows"]:
     return np.append(np.arange(0, last, hop), last)
 
 
-def frame(x: Float[Array, "*batch time channel"], window: int, hop: int) -> Float[Array, "*batch windows window channel"]:
+def frame(
+    x: Float[Array, "*batch time channel"], window: int, hop: int
+) -> Float[Array, "*batch windows window channel"]:
     """The windows that begin at `starts`. A series shorter than `window` is one short window."""
     *batch, length, channels = x.shape
     window = min(window, length)

@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from fmd_jax.tables import categorical, columns
 
-_PARTS = ("dayofweek", "hour", "quarter", "month", "day", "week", "dayofyear", "year")
+_PARTS = ("day_of_week", "hour", "quarter", "month", "day", "week", "day_of_year", "year")
 
 
 def _part(name: str, stamps: Int[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:

@@ -16,7 +16,9 @@ Codes = Int[np.ndarray, " row"]
 LEAST_PARENTS_FOR_RARITY = 20
 # Up to this many values are a closed list, to which no made-up one is added.
 CLOSED_LIST = 50
-_IDENTIFYING = re.compile(r"(^|[\W_])(id|uuid|guid|name|e?-?mail|phone|ssn|iban|address|account|serial|passport)(\b|_)|[a-z]I[Dd]$|(no|nr|number)$")
+_IDENTIFYING = re.compile(
+    r"(^|[\W_])(id|uuid|guid|name|e?-?mail|phone|ssn|iban|address|account|serial|passport)(\b|_)|[a-z]I[Dd]$|(no|nr|number)$"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,11 +87,16 @@ def fit(column: pd.Series, owner: Codes, parents: int, min_parents: int, declare
     codes, distinct = pd.factorize(column)
     values, present = plain_values(distinct), codes >= 0
     counts = np.bincount(codes[present], minlength=len(values))
-    holders = np.bincount(pd.unique(owner[present].astype(np.int64) * len(values) + codes[present]) % max(len(values), 1), minlength=len(values))
+    holders = np.bincount(
+        pd.unique(owner[present].astype(np.int64) * len(values) + codes[present]) % max(len(values), 1),
+        minlength=len(values),
+    )
     text = np.array([isinstance(value, str) for value in values], bool)
     rare = text & (holders < min_parents) & (parents >= LEAST_PARENTS_FOR_RARITY)
     if not declared and text.any() and min_parents > 1:
-        named = sounds_identifying(column.name) or any(re.search(r"[ @]|\d{3}", value) for value in values[:5] if isinstance(value, str))
+        named = sounds_identifying(column.name) or any(
+            re.search(r"[ @]|\d{3}", value) for value in values[:5] if isinstance(value, str)
+        )
         own = (holders == 1) & text
         if own.all() and len(values) >= (2 if named else 5) and (parents > 2 or len(values) > 0.5 * present.sum()):
             return identifier(column)
@@ -97,8 +104,12 @@ def fit(column: pd.Series, owner: Codes, parents: int, min_parents: int, declare
         rare |= own & (counts == 1) & ((counts == 1).sum() >= max(20, present.sum() / 4))
     if rare.all() and len(values):
         return identifier(column)
-    check_limit("categories in a column", int((~rare).sum()), f"drop {column.name!r}, or set config.data.types={column.name}:id")
+    check_limit(
+        "categories in a column", int((~rare).sum()), f"drop {column.name!r}, or set config.data.types={column.name}:id"
+    )
     kept = [values[i] for i in np.argsort(-counts, kind="stable") if not rare[i]]
     invents = bool(rare.any() and len(values) > CLOSED_LIST)
     withheld = () if invents else tuple(sorted(_digest(values[i]) for i in np.flatnonzero(rare)))
-    return Categorical((*kept, *[None] * bool(not present.all())), invents, withheld, first_free_number(column) if invents else 1)
+    return Categorical(
+        (*kept, *[None] * bool(not present.all())), invents, withheld, first_free_number(column) if invents else 1
+    )

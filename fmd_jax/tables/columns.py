@@ -52,7 +52,9 @@ def made_up(name: Any, numbers: Int[np.ndarray, " row"], dtype: str) -> pd.Serie
     """Ids: the numbers themselves in a number column, and "name_number" in any other."""
     series = pd.Series(numbers, copy=False)
     if dtype.lower().startswith(("int", "uint", "float")):
-        fits = dtype.lower().endswith("64") or (not dtype.lower().startswith("float") and numbers.max(initial=0) <= np.iinfo(dtype.lower()).max)
+        fits = dtype.lower().endswith("64") or (
+            not dtype.lower().startswith("float") and numbers.max(initial=0) <= np.iinfo(dtype.lower()).max
+        )
         return series.astype(dtype) if fits else series
     return cast(f"{name}_" + series.astype("str"), dtype if dtype in ("object", "string", "category") else "str")
 
@@ -93,7 +95,9 @@ class Column:
             codes, positions = self.codec.encode(column, place), np.zeros(len(column), np.float32)
         digits = np.unravel_index(codes.clip(0), self.radices) if len(self.radices) > 1 else [codes] * len(self.radices)
         shape = (len(self.radices), len(column))
-        return Slots(np.where(codes < 0, -1, np.reshape(digits, shape)).astype(np.int8), np.broadcast_to(positions, shape))
+        return Slots(
+            np.where(codes < 0, -1, np.reshape(digits, shape)).astype(np.int8), np.broadcast_to(positions, shape)
+        )
 
     def decode(self, slots: Slots, first_row: int = 0) -> pd.Series:
         """The inverse of `encode`. Made-up values are numbered by row, counting from `first_row`."""
@@ -101,7 +105,11 @@ class Column:
         if len(self.radices) == 1:
             codes = slots.codes[0]
         else:
-            codes = np.ravel_multi_index(tuple(slots.codes), self.radices) % self.codec.size if self.radices else np.zeros(count, int)
+            codes = (
+                np.ravel_multi_index(tuple(slots.codes), self.radices) % self.codec.size
+                if self.radices
+                else np.zeros(count, int)
+            )
         if isinstance(self.codec, Numeric):
             values = self.codec.decode(codes, slots.positions[0] if self.radices else np.zeros(count))
             if self.clock:
@@ -109,11 +117,19 @@ class Column:
             return cast(pd.Series(values, copy=False), self.dtype, self.categories)
         known = pd.Series([*self.codec.values, *[None] * self.codec.invents], dtype=object)
         if not self.codec.invents:
-            return pd.Series(cast(known, self.dtype, self.categories).array.take(codes), dtype=object if self.dtype == "object" else None, copy=False)
+            return pd.Series(
+                cast(known, self.dtype, self.categories).array.take(codes),
+                dtype=object if self.dtype == "object" else None,
+                copy=False,
+            )
         invented = made_up(self.name, self.codec.first_number + first_row + np.arange(count), self.dtype)
         if not self.codec.values:
             return invented
-        return cast(invented.astype(object).where(codes == len(self.codec.values), known.to_numpy()[codes]), self.dtype, self.categories)
+        return cast(
+            invented.astype(object).where(codes == len(self.codec.values), known.to_numpy()[codes]),
+            self.dtype,
+            self.categories,
+        )
 
 
 def as_floats(column: pd.Series, place: str) -> Float[np.ndarray, " row"]:
@@ -122,12 +138,18 @@ def as_floats(column: pd.Series, place: str) -> Float[np.ndarray, " row"]:
         return numbers.parse(numbers.as_texts(column.astype("string")), ".", lambda row: f"{place}, row {row + 1}")
     values = column.to_numpy(float, na_value=np.nan)
     if np.isinf(values).any():
-        raise InputError(f"{place}, row {np.isinf(values).argmax() + 1} is infinite; replace it by a number, or leave it empty")
+        raise InputError(
+            f"{place}, row {np.isinf(values).argmax() + 1} is infinite; replace it by a number, or leave it empty"
+        )
     return values
 
 
 def _has_date(column: pd.Series) -> np.ndarray:
-    return np.asarray(numbers.as_texts(column.astype("string")).is_valid()) if column.dtype.kind == "O" else column.notna().to_numpy()
+    return (
+        np.asarray(numbers.as_texts(column.astype("string")).is_valid())
+        if column.dtype.kind == "O"
+        else column.notna().to_numpy()
+    )
 
 
 def infer_type(column: pd.Series, place: str, date_order: str = "") -> str:
@@ -136,15 +158,22 @@ def infer_type(column: pd.Series, place: str, date_order: str = "") -> str:
     if column.dtype.kind in "iuf" and len(present) > 4 and (present % 1 == 0).all():
         distinct = present.nunique()
         # Measurements are seldom a run of consecutive numbers, or all equally long with nine digits or more.
-        serial = distinct == len(present) > 20 and (np.ptp(present.to_numpy()) == distinct - 1 or 1e8 <= present.min() > present.max() / 10)
+        serial = distinct == len(present) > 20 and (
+            np.ptp(present.to_numpy()) == distinct - 1 or 1e8 <= present.min() > present.max() / 10
+        )
         if serial or (categorical.sounds_identifying(column.name) and distinct > 0.9 * len(present)):
             return "id"
-    if column.dtype.kind in "iuf" or (column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal")):
+    if column.dtype.kind in "iuf" or (
+        column.dtype == object
+        and pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal")
+    ):
         return "number"
     return "date" if len(present) and dates.read(column, place, date_order) else "category"
 
 
-def fit(column: pd.Series, owner: Int[np.ndarray, " row"], declared: str | None, place: str, options: Options) -> Column:
+def fit(
+    column: pd.Series, owner: Int[np.ndarray, " row"], declared: str | None, place: str, options: Options
+) -> Column:
     """The encoding of a column whose rows belong to the parents `owner`."""
     kind, dtype, categories = declared or infer_type(column, place, options.date_order), str(column.dtype), ()
     if kind == "id":
@@ -167,7 +196,9 @@ def fit(column: pd.Series, owner: Int[np.ndarray, " row"], declared: str | None,
 
 def from_json(description: dict[str, Any]) -> Column:
     """The inverse of `dataclasses.asdict`."""
-    fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in description["codec"].items()}
+    fields: Any = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in description["codec"].items()
+    }
     codec = Numeric(**fields) if "knots" in fields else Categorical(**fields)
     fitted = description["clock"] and clock.from_json(description["clock"])
     return Column(description["name"], description["dtype"], codec, fitted, tuple(description["categories"]))
@@ -183,4 +214,7 @@ def join(parts: list[Slots], rows: int) -> Slots:
 def decode_all(columns: tuple[Column, ...], slots: Slots, first_row: int = 0) -> list[pd.Series]:
     """The inverse of `join` over each column's `encode`."""
     ends = np.cumsum([0, *(len(column.radices) for column in columns)])
-    return [column.decode(Slots(slots.codes[a:b], slots.positions[a:b]), first_row) for column, a, b in zip(columns, ends, ends[1:], strict=False)]
+    return [
+        column.decode(Slots(slots.codes[a:b], slots.positions[a:b]), first_row)
+        for column, a, b in zip(columns, ends, ends[1:], strict=False)
+    ]

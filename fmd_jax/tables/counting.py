@@ -12,6 +12,7 @@ Index = Int[np.ndarray, " row"]
 
 # A pair of codes that never occurs is forbidden if chance would have shown it this often.
 EXPECTED_TO_FORBID = 12
+ROWS_TO_MAKE_A_RULE = 30
 LONGEST_SEASON = 400
 MOST_SEASON_ROWS = 200_000
 
@@ -19,7 +20,9 @@ MOST_SEASON_ROWS = 200_000
 def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
     """Pairs that are plainly impossible: unseen though expected, or against a rule that a common code obeys."""
     across, down = counts.sum(1, keepdims=True), counts.sum(0, keepdims=True)
-    decided = ((counts.max(1, keepdims=True) == across) & (across >= 30)) | ((counts.max(0, keepdims=True) == down) & (down >= 30))
+    decided = ((counts.max(1, keepdims=True) == across) & (across >= ROWS_TO_MAKE_A_RULE)) | (
+        (counts.max(0, keepdims=True) == down) & (down >= ROWS_TO_MAKE_A_RULE)
+    )
     expected = across / max(counts.sum(), 1) * down
     return (counts == 0) & ((expected >= EXPECTED_TO_FORBID) | (decided & (np.minimum(across, down) >= 1)))
 
@@ -38,12 +41,17 @@ def fill_withheld(slots: Slots, rng: np.random.Generator) -> Slots:
     return Slots(codes, positions)
 
 
-def with_levels(vocabulary: Vocabulary, slots: Slots, first: Index) -> tuple[Row, Float[np.ndarray, "slot row"], Float[np.ndarray, "slot row"]]:
+def with_levels(
+    vocabulary: Vocabulary, slots: Slots, first: Index
+) -> tuple[Row, Float[np.ndarray, "slot row"], Float[np.ndarray, "slot row"]]:
     """Rows with their levels, and the mean and count of those measured up to each. `first` is its parent's first row."""
     levels, means, counts = (np.zeros(slots.codes.shape, np.float32) for _ in range(3))
     for slot, (code, position) in enumerate(zip(*slots, strict=True)):
         measured = np.asarray(vocabulary.measured)[slot, code] & (code >= 0)
-        own = np.where(np.asarray(vocabulary.interval)[slot, code], position, np.asarray(vocabulary.centre)[slot, code]) * measured
+        own = (
+            np.where(np.asarray(vocabulary.interval)[slot, code], position, np.asarray(vocabulary.centre)[slot, code])
+            * measured
+        )
         latest = np.maximum.accumulate(np.where(measured, np.arange(len(code)), -1))
         levels[slot] = np.where(latest >= first, own[latest], 0)
         total, seen = np.cumsum(own, dtype=float), np.cumsum(measured)
@@ -54,12 +62,20 @@ def with_levels(vocabulary: Vocabulary, slots: Slots, first: Index) -> tuple[Row
 
 def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted: bool) -> Vocabulary:
     """If not `counted`, the prior is flat and nothing is forbidden, so that all must be learnt."""
-    owners: list[tuple[Column | None, int]] = [(column, radix) for column in columns for radix in column.radices] or [(None, 1)]
+    owners: list[tuple[Column | None, int]] = [(column, radix) for column in columns for radix in column.radices] or [
+        (None, 1)
+    ]
     count, size = len(owners), max(radix for _, radix in owners)
-    tables = {name: np.zeros((count, size), np.float32) for name in ("low", "centre")} | {name: np.ones((count, size), np.float32) for name in ("high", "spread")}
+    tables = {name: np.zeros((count, size), np.float32) for name in ("low", "centre")} | {
+        name: np.ones((count, size), np.float32) for name in ("high", "spread")
+    }
     interval, measured = np.zeros((2, count, size), bool)
     prior, clashes = np.zeros((count, size + 1, size + 1), np.float32), np.zeros((count, size, count, size), bool)
-    persistence, innovation, follows = np.zeros(count, np.float32), np.ones(count, np.float32), np.arange(len(first)) > first
+    persistence, innovation, follows = (
+        np.zeros(count, np.float32),
+        np.ones(count, np.float32),
+        np.arange(len(first)) > first,
+    )
     for slot, ((column, radix), code, position) in enumerate(zip(owners, *slots, strict=True)):
         modes = column.codec.intervals if column and isinstance(column.codec, Numeric) else 0
         seen, past = np.bincount(code, minlength=size), np.where(follows, np.roll(code, 1), size)
@@ -84,14 +100,38 @@ def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted:
             shares = pairs + 0.3 * (pairs.sum(1, keepdims=True) + 1e-3) / len(code)
             # The logistic shares the mass out among the intervals.
             shares[:modes] = shares[:modes].sum(0)
-            unseen = ((pairs == 0) & (np.outer(pairs.sum(1) / len(code), pairs.sum(0)) >= EXPECTED_TO_FORBID))[modes:size, :size]
+            unseen = ((pairs == 0) & (np.outer(pairs.sum(1) / len(code), pairs.sum(0)) >= EXPECTED_TO_FORBID))[
+                modes:size, :size
+            ]
             prior[slot] = np.log(shares / shares.sum(0))
             prior[slot, modes:size, :size] += rows.FORBIDDEN * unseen
         prior[slot, radix:size] = rows.IMPOSSIBLE
         prior[slot, size, modes if repeats.any() else 0 :] = rows.IMPOSSIBLE
         for later in range(slot + 1, count) if counted else ():
             clashes[slot, :, later] = _never_seen(_pair_counts(code, slots.codes[later], size))
-    return Vocabulary(prior=prior, clashes=clashes, interval=interval, measured=measured, persistence=persistence, innovation=innovation, **tables)  # type: ignore[arg-type]
+    return Vocabulary(
+        prior=prior,
+        clashes=clashes,
+        interval=interval,
+        measured=measured,
+        persistence=persistence,
+        innovation=innovation,
+        **tables,
+    )  # type: ignore[arg-type]
+
+
+def fixed_by_date(codes: Int[np.ndarray, "slot row"], ticks: Index, span: int) -> Int[np.ndarray, "slot tick"]:
+    """The code that a great many rows have at a tick, without exception, such as a holiday; otherwise -1."""
+    fixed, crowded = (
+        np.full((len(codes), span + 2), -1, np.int8),
+        np.bincount(ticks, minlength=span + 2) >= ROWS_TO_MAKE_A_RULE,
+    )
+    for slot, code in enumerate(codes):
+        fixed[slot, ticks] = code
+        unanimous = crowded & (np.bincount(ticks, code != fixed[slot, ticks], span + 2) == 0)
+        # A code that is usual anyway is often unanimous by chance, so the column must be unanimous as a rule.
+        fixed[slot, ~(unanimous & (unanimous.sum() >= crowded.sum() / 3))] = -1
+    return fixed
 
 
 def season(levels: Float[np.ndarray, "slot row"], first: Index) -> int:
@@ -106,7 +146,9 @@ def season(levels: Float[np.ndarray, "slot row"], first: Index) -> int:
     spaced = np.zeros((len(levels) + 1, places[-1] + longest + 1), np.float32)
     spaced[:-1, places] = [level - (np.bincount(first, level) / np.maximum(lengths, 1))[first] for level in levels]
     spaced[-1, places] = 1
-    products = np.fft.irfft(np.abs(np.fft.rfft(spaced, 2 ** int(np.ceil(np.log2(spaced.shape[1]))))) ** 2)[:, : longest + 1]
+    products = np.fft.irfft(np.abs(np.fft.rfft(spaced, 2 ** int(np.ceil(np.log2(spaced.shape[1]))))) ** 2)[
+        :, : longest + 1
+    ]
     correlation = products[:-1] / (products[:-1, :1] + 1e-9)
     rise = correlation.clip(0) - np.minimum.accumulate(correlation, 1).clip(0)
     strength = (rise * (rise > 0.15 + 3 / np.sqrt(np.maximum(products[-1], 1)))).sum(0)

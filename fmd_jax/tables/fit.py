@@ -59,7 +59,9 @@ def fit_tables(
     """
     settings = configs.resolve(configs.tables(), config, seed, steps)
     parent, child = (None, parent) if child is None else (parent, child)
-    tables = relational.link(parent, child, key or settings.data.key, time or settings.data.time, settings.data.date_order)
+    tables = relational.link(
+        parent, child, key or settings.data.key, time or settings.data.time, settings.data.date_order
+    )
     return fit(tables, parent is None, settings)
 
 
@@ -79,7 +81,9 @@ def _design(config: ConfigDict, schema: Schema, tables: Linked, statistics: Stat
         child_numeric=bool(statistics.child.interval.any()),
         span=span,
         periods=tuple(period for period in schema.clock.periods() if period < span),
-        stamped=span <= MOST_STAMPS and min(len(tables.child) / (span + 1), len(tables.parent)) >= LEAST_PARENTS_FOR_A_STAMP,
+        stamped=config.model.recurrent
+        and span <= MOST_STAMPS
+        and min(len(tables.child) / (span + 1), len(tables.parent)) >= LEAST_PARENTS_FOR_A_STAMP,
         season=counting.season(np.asarray(data.children.level), tables.offsets[tables.owner]),
         least_gap=schema.least_gap,
         irregular=bool(schema.gap.radices),
@@ -88,7 +92,9 @@ def _design(config: ConfigDict, schema: Schema, tables: Linked, statistics: Stat
     )
 
 
-def _hold_out(rng: np.random.Generator, tables: Linked, share: float) -> tuple[Bool[np.ndarray, " parent"], Bool[np.ndarray, " row"]]:
+def _hold_out(
+    rng: np.random.Generator, tables: Linked, share: float
+) -> tuple[Bool[np.ndarray, " parent"], Bool[np.ndarray, " row"]]:
     """Parents and their rows or, where parents are few, single rows."""
     parents, fertile = np.zeros(len(tables.parent), bool), np.count_nonzero(tables.lengths)
     if fertile < LEAST_PARENTS_TO_HOLD_OUT:
@@ -102,26 +108,42 @@ def _hold_out(rng: np.random.Generator, tables: Linked, share: float) -> tuple[B
 def _held_out_losses(task: TableTask, data: Data, params: Params, batch: losses.Batch) -> Float[Array, " 2"]:
     window = windows.cut(task.design, data.statistics, data.sequences, batch.parent, batch.start, task.steps)
     counts = window.valid & ~data.trains[window.place]
-    children = jnp.where(counts, losses.child_log_likelihood(task.design, data.statistics, params, window), 0).sum() / jnp.maximum(counts.sum(), 1)
-    parents = losses.parent_log_likelihood(task.design, data.statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent))
+    children = jnp.where(
+        counts, losses.child_log_likelihood(task.design, data.statistics, params, window), 0
+    ).sum() / jnp.maximum(counts.sum(), 1)
+    parents = losses.parent_log_likelihood(
+        task.design, data.statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent)
+    )
     return -jnp.stack([parents.mean(), children])
 
 
-def _reviewer(rng: np.random.Generator, task: TableTask, data: Data, tables: Linked, held_parents: np.ndarray, wanted: bool) -> Callable[[Params], Review]:
+def _reviewer(
+    rng: np.random.Generator, task: TableTask, data: Data, tables: Linked, held_parents: np.ndarray, wanted: bool
+) -> Callable[[Params], Review]:
     """Each generator keeps its own best checkpoint, by likelihood on what was held out."""
     held_rows = np.flatnonzero(~np.asarray(data.trains))
     if not wanted:
-        return lambda params: Review(dict.fromkeys(params, 0.0), {})
+        return loop.keep_latest
     owner = tables.owner[held_rows]
-    starts = np.unique(np.stack([owner, (held_rows - tables.offsets[owner]) // task.steps * task.steps], 1), axis=0) if len(owner) else np.zeros((1, 2), int)
-    batch = losses.Batch(*rng.permutation(starts)[: MOST_REVIEWED_ROWS // task.steps].T, np.flatnonzero(held_parents) if held_parents.any() else np.zeros(1, int))  # type: ignore[call-arg, misc]
+    starts = (
+        np.unique(np.stack([owner, (held_rows - tables.offsets[owner]) // task.steps * task.steps], 1), axis=0)
+        if len(owner)
+        else np.zeros((1, 2), int)
+    )
+    batch = losses.Batch(
+        *rng.permutation(starts)[: MOST_REVIEWED_ROWS // task.steps].T,
+        np.flatnonzero(held_parents) if held_parents.any() else np.zeros(1, int),
+    )  # type: ignore[call-arg, misc]
     data, batch = devices.replicate((data, batch), devices.mesh(jax.local_devices()[:1]))
 
     def review(params: Params) -> Review:
         parent, child = map(float, jax.device_get(_held_out_losses(task, data, params, batch)))
         # With nothing held out, the least change from the counted start is the safe choice.
         change = {part: float(np.abs(params[part]["output"]).sum()) for part in params}
-        scores = {"parent": parent if held_parents.any() else change["parent"], "child": child if len(owner) else change["child"]}
+        scores = {
+            "parent": parent if held_parents.any() else change["parent"],
+            "child": child if len(owner) else change["child"],
+        }
         return Review(scores, {"held_out_parent": parent, "held_out_child": child})
 
     return review
@@ -133,27 +155,44 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
 
     class Whole(networks.SequenceGenerator):
         def __call__(self) -> Array:  # type: ignore[override]
-            parent = self.embed_parent(networks.flatten(rows.features(statistics.parent, rows.no_past(statistics.parent, 1).last)))
+            parent = self.embed_parent(
+                networks.flatten(rows.features(statistics.parent, rows.no_past(statistics.parent, 1).last))
+            )
             moment = Moment(*jnp.zeros((4, 1)))
-            return super().__call__(statistics.child, parent, generator.blank_memory(design, 1), rows.no_past(statistics.child, 1), moment)[0]
+            return super().__call__(
+                statistics.child, parent, generator.blank_memory(design, 1), rows.no_past(statistics.child, 1), moment
+            )[0]
 
     params = {
         "parent": initial_parameters(rng, networks.ParentGenerator(design), statistics.parent),
         "child": initial_parameters(rng, Whole(design, slots, codes)),
     }
     parent = np.zeros((1, statistics.parent.interval.size + len(statistics.parent.interval)))
-    sample = {"children": np.zeros((1, 1, slots * (codes + 1)))} | ({"parents": parent} if task.adversarial_parents else {})
+    sample = {"children": np.zeros((1, 1, slots * (codes + 1)))} | (
+        {"parents": parent} if task.adversarial_parents else {}
+    )
     moment = jax.eval_shape(lambda: networks.time_features(design, Moment(*jnp.zeros((4, 1)))))
-    return params, initial_parameters(rng, networks.Critic(), sample, {"parent": parent, "moment": np.zeros((1, 1, len(moment))), "valid": np.ones((1, 1))})
+    return params, initial_parameters(
+        rng,
+        networks.Critic(),
+        sample,
+        {"parent": parent, "moment": np.zeros((1, 1, len(moment))), "valid": np.ones((1, 1))},
+    )
 
 
 def _phases(config: ConfigDict, steps: int) -> tuple[Phase, ...]:
     train, loss = config.train, config.loss
     # Short sequences come in larger numbers.
-    batch, critic_batch = (devices.divisible(size * min(max(train.window // steps, 1), 8)) for size in (train.batch, train.critic_batch))
+    batch, critic_batch = (
+        devices.divisible(size * min(max(train.window // steps, 1), 8)) for size in (train.batch, train.critic_batch)
+    )
     phases = (
         Phase(loop.ADVERSARIAL, train.n_critic * (loss.adversarial > 0), critic_batch),
-        Phase(losses.SPECTRAL, train.n_steps_for_spec * (loss.spectral > 0 and loss.spectral_kind != "none" and steps > 3), critic_batch),
+        Phase(
+            losses.SPECTRAL,
+            train.n_steps_for_spec * (loss.spectral > 0 and loss.spectral_kind != "none" and steps > 3),
+            critic_batch,
+        ),
         Phase(losses.LIKELIHOOD, train.n_likelihood * (loss.likelihood > 0), batch),
     )
     if not any(phase.repeats for phase in phases):
@@ -170,15 +209,28 @@ def fit(tables: Linked, flat: bool, config: ConfigDict, checkpoints: Path | None
     first = tables.offsets[tables.owner] if config.model.recurrent else np.arange(len(tables.child))
     child_vocabulary = counting.vocabulary(schema.child_columns, children, first, likelihood)
     parent_vocabulary = counting.vocabulary(schema.parent_columns, parents, np.arange(len(tables.parent)), likelihood)
-    statistics = Statistics(parent_vocabulary, child_vocabulary, _gap_table(schema, child_vocabulary.interval.shape[1]))
+    statistics = Statistics(
+        parent_vocabulary,
+        child_vocabulary,
+        _gap_table(schema, child_vocabulary.interval.shape[1]),
+        np.full((len(children.codes), 1), -1, np.int8),
+    )
     sequences = windows.sequences(statistics, tables, parents, children)
     design = _design(config, schema, tables, statistics, sequences)
+    if design.stamped:
+        fixed = counting.fixed_by_date(children.codes, tables.ticks, design.span)
+        statistics = statistics._replace(fixed_by_date=fixed if likelihood else np.full_like(fixed, -1))
 
     held_parents, held_rows = _hold_out(rng, tables, config.train.validation)
     pools = (tables.owner[~held_rows].astype(np.int32), np.flatnonzero(~held_parents).astype(np.int32))
     data = Data(statistics, sequences, ~held_rows, *pools)  # type: ignore[arg-type]
     usual = int(np.quantile(tables.lengths[tables.owner], 0.9))
-    task = TableTask(design, usual if usual <= 1.5 * config.train.window else config.train.window, config.loss.spectral_kind, not likelihood)
+    task = TableTask(
+        design,
+        usual if usual <= 1.5 * config.train.window else config.train.window,
+        config.loss.spectral_kind,
+        not likelihood,
+    )
     rates = loop.rates_from(config, default_steps=int(np.clip(2.5 * np.sqrt(children.codes.size), 400, 3000)))
     params, history = loop.train(
         task,

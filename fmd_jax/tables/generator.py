@@ -26,6 +26,7 @@ class Statistics(NamedTuple):
     parent: Vocabulary
     child: Vocabulary
     gaps: Gaps
+    fixed_by_date: Int[Array, "slot tick"]
 
 
 class Cursor(NamedTuple):
@@ -60,15 +61,29 @@ def parent_weights(design: Design, statistics: Statistics, params: Params) -> ro
 def parent_laws(design: Design, statistics: Statistics, params: Params, row: Row) -> tuple[rows.Law, Past]:
     """The law of each slot of the given parents."""
     past, context = rows.no_past(statistics.parent, row.code.shape[1]), jnp.zeros((design.width, 1))
-    return rows.laws(statistics.parent, parent_weights(design, statistics, params), context, row, past, design.parent_numeric), past
+    return rows.laws(
+        statistics.parent, parent_weights(design, statistics, params), context, row, past, design.parent_numeric
+    ), past
 
 
 def draw_parents(
-    design: Design, statistics: Statistics, params: Params, uniform: Float[Array, "slot draw batch"], given: Row | None = None
+    design: Design,
+    statistics: Statistics,
+    params: Params,
+    uniform: Float[Array, "slot draw batch"],
+    given: Row | None = None,
 ) -> tuple[Row, Float[Array, " batch"]]:
     """New parents, and the log likelihood of their `given` slots."""
     count, weights = uniform.shape[-1], parent_weights(design, statistics, params)
-    return rows.draw(statistics.parent, weights, jnp.zeros((design.width, count)), rows.no_past(statistics.parent, count), uniform, design.parent_numeric, given)
+    return rows.draw(
+        statistics.parent,
+        weights,
+        jnp.zeros((design.width, count)),
+        rows.no_past(statistics.parent, count),
+        uniform,
+        design.parent_numeric,
+        given,
+    )
 
 
 def embed_parents(design: Design, statistics: Statistics, params: Params, parents: Row) -> Float[Array, "width batch"]:
@@ -88,39 +103,72 @@ def begin(design: Design, statistics: Statistics, moment: Moment) -> Cursor:
     return Cursor(blank_memory(design, len(moment.tick)), past, moment, recent, jnp.zeros((), int))
 
 
-def child_laws(design: Design, statistics: Statistics, params: Params, parents: Row, trace: Trace, valid: Bool[Array, "time batch"]) -> tuple[rows.Law, Float[Array, "half batch"]]:
+def child_laws(
+    design: Design, statistics: Statistics, params: Params, parents: Row, trace: Trace, valid: Bool[Array, "time batch"]
+) -> tuple[rows.Law, Float[Array, "half batch"]]:
     """The law of each slot of known rows, all at once, and the memory after them."""
     embedded, memory = embed_parents(design, statistics, params, parents), blank_memory(design, valid.shape[1])
-    context, memory = call(design, statistics, params, "__call__", statistics.child, embedded, memory, trace.past, trace.moment, valid)
+    context, memory = call(
+        design, statistics, params, "__call__", statistics.child, embedded, memory, trace.past, trace.moment, valid
+    )
     past = trace.past if design.recurrent else rows.no_past(statistics.child, valid.size)
-    return rows.laws(statistics.child, call(design, statistics, params, "row_weights"), context, trace.row, past, design.child_numeric), memory
+    return rows.laws(
+        statistics.child,
+        call(design, statistics, params, "row_weights"),
+        context,
+        trace.row,
+        past,
+        design.child_numeric,
+    ), memory
 
 
 def _gap(design: Design, statistics: Statistics, row: Row, moment: Moment) -> Float[Array, " batch"]:
     if not design.irregular:
         return jnp.full_like(moment.tick, design.least_gap)
     gaps, code = statistics.gaps, row.code[-1]
-    drawn = jnp.where(rows.look_up(statistics.child.interval[-1], code), jnp.rint(jnp.interp(row.level[-1], gaps.positions, gaps.knots)), rows.look_up(gaps.values, code))
+    drawn = jnp.where(
+        rows.look_up(statistics.child.interval[-1], code),
+        jnp.rint(jnp.interp(row.level[-1], gaps.positions, gaps.knots)),
+        rows.look_up(gaps.values, code),
+    )
     # Leave room for the rows to come.
-    return jnp.maximum(jnp.minimum(drawn, moment.ticks_left - (moment.rows_left - 1) * float(design.least_gap)), design.least_gap)
+    return jnp.maximum(
+        jnp.minimum(drawn, moment.ticks_left - (moment.rows_left - 1) * float(design.least_gap)), design.least_gap
+    )
 
 
 def roll_out(
-    design: Design, statistics: Statistics, params: Params, parents: Row, cursor: Cursor, uniform: Float[Array, "time slot draw batch"]
+    design: Design,
+    statistics: Statistics,
+    params: Params,
+    parents: Row,
+    cursor: Cursor,
+    uniform: Float[Array, "time slot draw batch"],
 ) -> tuple[Cursor, Trace, Float[Array, "time batch"]]:
     """Generate rows one after another, each fed back; also returns the gap after each."""
-    embedded, weights = embed_parents(design, statistics, params, parents), call(design, statistics, params, "row_weights")
+    embedded, weights = (
+        embed_parents(design, statistics, params, parents),
+        call(design, statistics, params, "row_weights"),
+    )
     batch = uniform.shape[-1]
 
     def step(cursor: Cursor, uniform: Array) -> tuple[Cursor, tuple[Trace, Array]]:
         memory, past, moment, recent, turn = cursor
         past = past if design.recurrent else rows.no_past(statistics.child, batch)
         context, memory = call(design, statistics, params, "__call__", statistics.child, embedded, memory, past, moment)
-        row, _ = rows.draw(statistics.child, weights, context, past, uniform, design.child_numeric)
+        forced = (
+            jnp.asarray(statistics.fixed_by_date)[:, networks.stamp_index(design, moment)] if design.stamped else None
+        )
+        row, _ = rows.draw(statistics.child, weights, context, past, uniform, design.child_numeric, forced=forced)
         gap, measured = _gap(design, statistics, row, moment), rows.look_up(statistics.child.measured, row.code)
         recent, turn = jax.tree.map(lambda ring, x: ring.at[turn].set(x), recent, row), (turn + 1) % len(recent.code)
         count = past.count + measured
-        following = Past(row, jax.tree.map(lambda ring: ring[turn], recent), past.mean + measured * (row.level - past.mean) / jnp.maximum(count, 1), count)
+        following = Past(
+            row,
+            jax.tree.map(lambda ring: ring[turn], recent),
+            past.mean + measured * (row.level - past.mean) / jnp.maximum(count, 1),
+            count,
+        )
         later = Moment(moment.tick + gap, moment.index + 1, moment.rows_left - 1, moment.ticks_left - gap)
         return Cursor(memory, following, later, recent, turn), (Trace(row, past, moment), gap)
 

@@ -18,6 +18,7 @@ from fmd_jax.training.loop import Phase
 from fmd_jax.training.wgan import Contest, Losses, Params
 
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
+PARENT_PRIOR = 0.2
 SMOOTHING = spectral.daniell(1)
 # The envelope of a slot is taken over its commonest codes.
 MOST_ENVELOPE_CODES = 16
@@ -44,14 +45,18 @@ class Batch(NamedTuple):
     parent_uniform: Float[Array, "batch slot draw"] | None = None
 
 
-def envelope_loss(real: View, fake: View, valid: Bool[Array, "batch time"], categories: Int[Array, " slot"]) -> Float[Array, ""]:
+def envelope_loss(
+    real: View, fake: View, valid: Bool[Array, "batch time"], categories: Int[Array, " slot"]
+) -> Float[Array, ""]:
     """The paper's SED between the mean envelopes of two batches, over categories and modes."""
     indicators = jnp.stack([real, fake])[..., : min(real.shape[-1] - 1, MOST_ENVELOPE_CODES)].transpose(0, 3, 1, 2, 4)
     envelopes = spectral.envelope(indicators, SMOOTHING, valid)
     return spectral.sed(jax.lax.stop_gradient(envelopes[0]), envelopes[1], categories).mean()
 
 
-def power_spectrum_loss(real: View, fake: View, valid: Bool[Array, "batch time"], vocabulary: rows.Vocabulary) -> Float[Array, ""]:
+def power_spectrum_loss(
+    real: View, fake: View, valid: Bool[Array, "batch time"], vocabulary: rows.Vocabulary
+) -> Float[Array, ""]:
     """The ablation: the distance between mean normalised spectra of the values, with categories as fixed numbers."""
     views = jnp.stack([real, fake])
     values = (views[..., :-1] * (vocabulary.centre + 4 * vocabulary.spread * views[..., -1:])).sum(-1)
@@ -59,7 +64,9 @@ def power_spectrum_loss(real: View, fake: View, valid: Bool[Array, "batch time"]
     return spectral.sed(densities[0], densities[1], 2).mean()
 
 
-def child_log_likelihood(design: Design, statistics: Statistics, params: Params, window: Window) -> Float[Array, "time batch"]:
+def child_log_likelihood(
+    design: Design, statistics: Statistics, params: Params, window: Window
+) -> Float[Array, "time batch"]:
     """Of each row of a window, summed over its slots."""
     law, _ = generator.child_laws(design, statistics, params, window.parents, window.trace, window.valid)
     past = window.trace.past if design.recurrent else rows.no_past(statistics.child, window.valid.size)
@@ -69,7 +76,9 @@ def child_log_likelihood(design: Design, statistics: Statistics, params: Params,
     return slots.sum(0).reshape(window.valid.shape)
 
 
-def parent_log_likelihood(design: Design, statistics: Statistics, params: Params, parents: rows.Row) -> Float[Array, " batch"]:
+def parent_log_likelihood(
+    design: Design, statistics: Statistics, params: Params, parents: rows.Row
+) -> Float[Array, " batch"]:
     """Of each parent, summed over its slots."""
     law, past = generator.parent_laws(design, statistics, params, parents)
     return rows.log_likelihood(statistics.parent, law, parents, past, design.parent_numeric).sum(0)
@@ -88,7 +97,10 @@ class TableTask:
         """Every row is equally likely to be in a window, apart from a gentle fall towards the ends of long sequences."""
         shapes = [(3,)]
         if phase.name != LIKELIHOOD:
-            (slots, codes), (parent_slots, parent_codes) = data.statistics.child.interval.shape, data.statistics.parent.interval.shape
+            (slots, codes), (parent_slots, parent_codes) = (
+                data.statistics.child.interval.shape,
+                data.statistics.parent.interval.shape,
+            )
             shapes += [(self.steps, slots, codes + 3), (parent_slots, parent_codes + 3)]  # type: ignore[list-item]
         sizes = np.cumsum([math.prod(shape) for shape in shapes])
         parts = jnp.split(jax.random.uniform(key, (phase.batch, sizes[-1])), sizes[:-1], 1)
@@ -108,12 +120,17 @@ class TableTask:
         window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
         cursor = windows.cursor_at(design, statistics, data.sequences, batch.parent, batch.start)
         uniform = jnp.moveaxis(jnp.asarray(batch.uniform), 0, -1)
-        _, trace, _ = generator.roll_out(design, statistics, jax.lax.stop_gradient(params), window.parents, cursor, uniform[:, :, :2])
+        _, trace, _ = generator.roll_out(
+            design, statistics, jax.lax.stop_gradient(params), window.parents, cursor, uniform[:, :, :2]
+        )
         law, _ = generator.child_laws(design, statistics, params, window.parents, trace, window.valid)
         uniform = uniform.transpose(1, 2, 0, 3).reshape(*uniform.shape[1:3], -1)
         fake = rows.relaxed(statistics.child, law, trace.row, trace.past, uniform, design.child_numeric)
         real = rows.critic_view(statistics.child, window.trace.row)
-        real, fake = ((view.reshape(*view.shape[:2], *window.valid.shape) * window.valid).transpose(3, 2, 0, 1) for view in (real, fake))
+        real, fake = (
+            (view.reshape(*view.shape[:2], *window.valid.shape) * window.valid).transpose(3, 2, 0, 1)
+            for view in (real, fake)
+        )
         return window, real, fake
 
     def losses(self, phase: Phase, data: Data, params: Params, batch: Batch) -> Losses:
@@ -127,10 +144,16 @@ class TableTask:
             return {SPECTRAL: envelope_loss(real, fake, window.valid.T, jnp.minimum(categories, MOST_ENVELOPE_CODES))}
         window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
         counts = window.valid & data.trains[window.place]
-        children = jnp.where(counts, child_log_likelihood(design, statistics, params, window), 0).sum() / jnp.maximum(counts.sum(), 1)
-        parents = parent_log_likelihood(design, statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent))
-        # Adam undoes the factor; it only keeps the parents' noisier gradient from deciding the clipping.
-        return {LIKELIHOOD: -children - 0.05 * parents.mean()}
+        children = jnp.where(counts, child_log_likelihood(design, statistics, params, window), 0).sum() / jnp.maximum(
+            counts.sum(), 1
+        )
+        parents = parent_log_likelihood(
+            design, statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent)
+        )
+        # A prior on the parent's influence: with few parents, their attributes would serve as names.
+        influence = sum((params["child"][layer]["kernel"] ** 2).sum() for layer in ("parent_in", "parent_out"))
+        # Adam undoes the factor on the parents; it only keeps their noisier gradient from deciding the clipping.
+        return {LIKELIHOOD: -children - 0.05 * parents.mean() + PARENT_PRIOR * influence / len(data.parent_pool)}
 
     def generate(self, data: Data, params: Params, batch: Batch) -> Contest:
         """Real and generated children of the same real parents."""
@@ -141,8 +164,12 @@ class TableTask:
             uniform = jnp.moveaxis(jnp.asarray(batch.parent_uniform), 0, -1)
             drawn, _ = generator.draw_parents(design, statistics, jax.lax.stop_gradient(params), uniform)
             law, past = generator.parent_laws(design, statistics, params, drawn)
-            fake["parents"] = networks.flatten(rows.relaxed(statistics.parent, law, drawn, past, uniform, design.parent_numeric)).T
-            real["parents"] = networks.flatten(rows.critic_view(statistics.parent, windows.take_rows(data.sequences.parents, batch.lone_parent))).T
+            fake["parents"] = networks.flatten(
+                rows.relaxed(statistics.parent, law, drawn, past, uniform, design.parent_numeric)
+            ).T
+            real["parents"] = networks.flatten(
+                rows.critic_view(statistics.parent, windows.take_rows(data.sequences.parents, batch.lone_parent))
+            ).T
         condition = {
             "parent": networks.flatten(rows.features(statistics.parent, window.parents)).T,
             "moment": networks.time_features(design, window.trace.moment).reshape(-1, *window.valid.shape).T,
@@ -150,6 +177,8 @@ class TableTask:
         }
         return Contest(real, fake, condition, {})
 
-    def score(self, data: Data, critic: Params, sample: dict[str, Array], condition: dict[str, Array]) -> Float[Array, " batch"]:
+    def score(
+        self, data: Data, critic: Params, sample: dict[str, Array], condition: dict[str, Array]
+    ) -> Float[Array, " batch"]:
         """The critic, which sees the parent."""
         return jnp.asarray(Critic().apply({"params": critic}, sample, condition))

@@ -12,6 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 from fmd_jax.tables import rows
 from fmd_jax.tables.rows import Past, Vocabulary
 
+# A tick is in few windows, so its embedding must learn faster than the weights that all rows train.
+STAMP_GAIN = 4.0
+
 
 @dataclasses.dataclass(frozen=True)
 class Design:
@@ -61,6 +64,11 @@ def flatten(x: Float[Array, "slot feature row"]) -> Float[Array, "slot*feature r
     return x.reshape(-1, x.shape[-1])
 
 
+def stamp_index(design: Design, moment: Moment) -> Int[Array, " row"]:
+    """Each tick of the real period, and one last index, of which nothing is known, for all others."""
+    return jnp.where((moment.tick < 0) | (moment.tick > design.span), design.span + 1, moment.tick).astype(int)
+
+
 def time_features(design: Design, moment: Moment) -> Float[Array, "feature row"]:
     """Place in the period, in the sequence and in each calendar cycle, and the pace that would end on time."""
     progress, reach = jnp.clip(moment.tick / design.span, 0, 1) * 2 - 1, 1 + np.log(design.longest, dtype=np.float32)
@@ -99,7 +107,6 @@ class SequenceGenerator(nn.Module):
         self.gates, self.recall = Mix(2 * (width // 2)), Mix(width)
         self.weights = rows.declare_weights(self, self.slots, self.codes, width)
         if self.design.stamped:
-            # One more, which stays zero, for ticks after the real period.
             self.stamps = self.param("stamps", nn.initializers.zeros, (self.design.span + 2, width))
 
     def row_weights(self) -> rows.Weights:
@@ -112,7 +119,13 @@ class SequenceGenerator(nn.Module):
         return first + self.parent_out(nn.silu(first))
 
     def __call__(
-        self, vocabulary: Vocabulary, parent: Float[Array, "width batch"], memory: Float[Array, "half batch"], past: Past, moment: Moment, valid: Bool[Array, "time batch"] | None = None
+        self,
+        vocabulary: Vocabulary,
+        parent: Float[Array, "width batch"],
+        memory: Float[Array, "half batch"],
+        past: Past,
+        moment: Moment,
+        valid: Bool[Array, "time batch"] | None = None,
     ) -> tuple[Float[Array, "width row"], Float[Array, "half batch"]]:
         """Contexts of time x batch rows, and the memory after the last of those that are `valid`."""
         batch = parent.shape[1]
@@ -124,7 +137,7 @@ class SequenceGenerator(nn.Module):
             inputs += [flatten(rows.one_hot(row.code, self.codes)), row.level]
         hidden = self.past_in(jnp.concatenate(inputs)) + jnp.tile(parent, steps)
         if self.design.stamped:
-            hidden += self.stamps[jnp.where((moment.tick < 0) | (moment.tick > self.design.span), -1, moment.tick).astype(int)].T
+            hidden += STAMP_GAIN * self.stamps[stamp_index(self.design, moment)].T
         gate, news = jnp.split(self.gates(nn.silu(hidden)), 2)
         # The units start with memories from one row to some thirty.
         gate = nn.sigmoid(gate - np.linspace(-1, 3.5, len(gate), dtype=np.float32)[:, None])
@@ -134,7 +147,9 @@ class SequenceGenerator(nn.Module):
             memory += inputs[0] * (inputs[1] - memory)
             return memory, memory
 
-        memory, memories = jax.lax.scan(remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (gate, news)))  # type: ignore[arg-type]
+        memory, memories = jax.lax.scan(
+            remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (gate, news))
+        )  # type: ignore[arg-type]
         return hidden + self.recall(memories.swapaxes(0, 1).reshape(len(gate), -1)), memory
 
 

@@ -10,10 +10,11 @@ Values = Float[np.ndarray, " row"]
 Codes = Int[np.ndarray, " row"]
 
 POINT_MASS_SHARE = 0.05
+LARGEST_MODE = 0.2
 MOST_KNOTS = 96
 MIXTURE_SAMPLE = 1500
-# Positions lie well inside this, so that the outer modes are unbounded in effect.
-FAR = 30.0
+# The outer modes end this far beyond the data, so that a series fed its own output cannot run away.
+MARGIN = 0.2
 # The standard logistic has this deviation.
 LOGISTIC_SPREAD = np.pi / 3**0.5
 
@@ -81,7 +82,9 @@ def _grid(distinct: Values, precision: float) -> tuple[float, int]:
         if np.abs(scaled).max() > 0.01 / precision and decimals:
             break
         if (np.abs(scaled - np.rint(scaled)) <= 4 * precision * np.abs(scaled)).all():
-            return float(np.gcd.reduce(np.rint(scaled).astype(np.int64)) if np.abs(scaled).max() < 2**62 else 1) / 10**decimals, decimals
+            return float(
+                np.gcd.reduce(np.rint(scaled).astype(np.int64)) if np.abs(scaled).max() < 2**62 else 1
+            ) / 10**decimals, decimals
     return 0.0, 0
 
 
@@ -96,12 +99,22 @@ def _mode_boundaries(values: Values, modes: int, rng: np.random.Generator) -> Va
         return np.empty(0)
     # Tamed, a long tail does not take all the components.
     tamed = np.arcsinh((some - np.median(some)) / (np.subtract(*np.percentile(some, [90, 10])) or some.std()))[:, None]
-    mixture = BayesianGaussianMixture(n_components=count, covariance_type="spherical", max_iter=30, init_params="k-means++", random_state=0)
+    mixture = BayesianGaussianMixture(
+        n_components=count, covariance_type="spherical", max_iter=30, init_params="k-means++", random_state=0
+    )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         changes = np.flatnonzero(np.diff(mixture.fit_predict(tamed))) + 1
     least = max(len(some) // 50, 3)
     changes = changes[(np.diff(changes, prepend=0) >= least) & (changes <= len(some) - least)][: modes - 1]
     return (some[changes - 1] + some[changes]) / 2
+
+
+def _split_large_modes(edges: Values, positions: Values) -> Values:
+    """More edges, so that no mode holds much of the data: modes are all that can shape a law beyond a logistic."""
+    most, modes = max(LARGEST_MODE * len(positions), 20), np.searchsorted(edges, positions)
+    groups = [positions[modes == mode] for mode in np.unique(modes)]
+    splits = [np.quantile(group, np.linspace(0, 1, int(np.ceil(len(group) / most)) + 1)[1:-1]) for group in groups]
+    return np.unique(np.concatenate([edges, *splits]).round(4))
 
 
 def fit(values: Values, modes: int, ranks: bool, rng: np.random.Generator, precision: float = 2.0**-52) -> Numeric:
@@ -126,6 +139,17 @@ def fit(values: Values, modes: int, ranks: bool, rng: np.random.Generator, preci
         knots = np.array([rest[0], rest[-1]])
         positions = (knots - rest.mean()) / rest.std()
     inner = np.unique(np.interp(_mode_boundaries(smooth, modes, rng), knots, positions).round(4))
-    edges = (min(-FAR, positions[0] - 1), *inner.tolist(), max(FAR, positions[-1] + 1))
+    if ranks:
+        inner = _split_large_modes(inner, np.interp(smooth, knots, positions))
+    edges = (positions[0] - MARGIN, *inner.tolist(), positions[-1] + MARGIN)
     masses = (*distinct[piled].tolist(), *empty)
-    return Numeric(masses, tuple(knots.tolist()), tuple(positions.tolist()), tuple(map(float, edges)), float(rest[0]), float(rest[-1]), step, decimals)
+    return Numeric(
+        masses,
+        tuple(knots.tolist()),
+        tuple(positions.tolist()),
+        tuple(map(float, edges)),
+        float(rest[0]),
+        float(rest[-1]),
+        step,
+        decimals,
+    )

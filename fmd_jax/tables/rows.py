@@ -114,7 +114,14 @@ def _log_mass(a: Array, b: Array) -> Array:
     return jax.nn.log_sigmoid(b) + jax.nn.log_sigmoid(-a) + jnp.log(-jnp.expm1(jnp.minimum(a - b, -1e-6)))
 
 
-def _law(vocabulary: Vocabulary, weights: Weights, hidden: Float[Array, "width row"], past: Past, penalty: Array | None, numeric: bool) -> Law:
+def _law(
+    vocabulary: Vocabulary,
+    weights: Weights,
+    hidden: Float[Array, "width row"],
+    past: Past,
+    penalty: Array | None,
+    numeric: bool,
+) -> Law:
     codes = len(vocabulary.interval)
     outputs = weights.output @ nn.silu(hidden + weights.bias) + weights.output_bias
     logits, (sticky, offset, *slopes, log_scale) = outputs[: codes + 1], outputs[codes + 1 :]
@@ -127,7 +134,12 @@ def _law(vocabulary: Vocabulary, weights: Weights, hidden: Float[Array, "width r
     # In units of the typical change, so that the noise of training cannot swamp a very smooth series.
     started = past.count > 0
     unit = jnp.where(started, vocabulary.innovation, 1)
-    pull = offset + slopes[0] * past.last.level + slopes[1] * (past.mean - past.last.level) + slopes[2] * (past.seasonal.level - past.last.level)
+    pull = (
+        offset
+        + slopes[0] * past.last.level
+        + slopes[1] * (past.mean - past.last.level)
+        + slopes[2] * (past.seasonal.level - past.last.level)
+    )
     location = vocabulary.persistence * past.last.level + unit * pull
     scale = unit / LOGISTIC_SPREAD * jnp.exp(5 * jnp.tanh(log_scale / 5))
     mass = _log_mass((vocabulary.low[:, None] - location) / scale, (vocabulary.high[:, None] - location) / scale)
@@ -136,7 +148,9 @@ def _law(vocabulary: Vocabulary, weights: Weights, hidden: Float[Array, "width r
 
 
 def _bounds(vocabulary: Vocabulary, law: Law, code: Array) -> tuple[Array, Array]:
-    return (look_up(vocabulary.low, code) - law.location) / law.scale, (look_up(vocabulary.high, code) - law.location) / law.scale
+    return (look_up(vocabulary.low, code) - law.location) / law.scale, (
+        look_up(vocabulary.high, code) - law.location
+    ) / law.scale
 
 
 def _position(vocabulary: Vocabulary, law: Law, code: Array, uniform: Array) -> Array:
@@ -145,8 +159,9 @@ def _position(vocabulary: Vocabulary, law: Law, code: Array, uniform: Array) -> 
     left, right = jnp.log1p(-uniform), jnp.log(uniform + 1e-12)
     below = jnp.logaddexp(left + jax.nn.log_sigmoid(a), right + jax.nn.log_sigmoid(b))
     above = jnp.logaddexp(left + jax.nn.log_sigmoid(-a), right + jax.nn.log_sigmoid(-b))
-    # Beyond this no data lies, and a series fed its own output could run away.
-    return jnp.clip(law.location + law.scale * (below - above), -12, 12)
+    return jnp.clip(
+        law.location + law.scale * (below - above), look_up(vocabulary.low, code), look_up(vocabulary.high, code)
+    )
 
 
 def _choice(vocabulary: Vocabulary, row: Row, past: Past) -> Int[Array, " row"]:
@@ -161,11 +176,18 @@ def _log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, nume
     if not numeric:
         return total
     standard = (row.level - law.location) / law.scale
-    density = jax.nn.log_sigmoid(standard) + jax.nn.log_sigmoid(-standard) - jnp.log(law.scale) - _log_mass(*_bounds(vocabulary, law, row.code))
+    density = (
+        jax.nn.log_sigmoid(standard)
+        + jax.nn.log_sigmoid(-standard)
+        - jnp.log(law.scale)
+        - _log_mass(*_bounds(vocabulary, law, row.code))
+    )
     return total + jnp.where(look_up(vocabulary.interval, row.code) & (choice == row.code), density, 0)
 
 
-def laws(vocabulary: Vocabulary, weights: Weights, context: Float[Array, "width row"], row: Row, past: Past, numeric: bool) -> Law:
+def laws(
+    vocabulary: Vocabulary, weights: Weights, context: Float[Array, "width row"], row: Row, past: Past, numeric: bool
+) -> Law:
     """Every slot's law at once, given the row that was in fact seen."""
     effects = weights.embedding @ features(vocabulary, row)
     before = jnp.tensordot(jnp.tri(len(effects), k=-1), effects, 1) if len(effects) > 1 else jnp.zeros_like(effects)
@@ -185,13 +207,26 @@ def draw(
     uniform: Float[Array, "slot draw row"],
     numeric: bool,
     given: Row | None = None,
+    forced: Int[Array, "slot row"] | None = None,
 ) -> tuple[Row, Float[Array, " row"]]:
-    """Draw a row. Slots `given` with a code of 0 or more are kept, and their log likelihood is returned."""
+    """Draw a row. Slots `given` with a code of 0 or more are kept, and their log likelihood is returned.
+
+    Every code but a `forced` one, where that is 0 or more, counts as a clash.
+    """
     slots, codes = vocabulary.interval.shape
 
-    def slot(carry: tuple[Array, Array], inputs: tuple[Array, Vocabulary, Weights, Past, Array, Row | None]) -> tuple[tuple[Array, Array], tuple[Row, Array]]:
+    def slot(
+        carry: tuple[Array, Array], inputs: tuple[Array, Vocabulary, Weights, Past, Array, Row | None]
+    ) -> tuple[tuple[Array, Array], tuple[Row, Array]]:
         (hidden, clashes), (index, vocabulary, weights, past, uniform, given) = carry, inputs
-        law = _law(vocabulary, weights, hidden, past, FORBIDDEN * clashes[index] if slots > 1 else None, numeric)
+        law = _law(
+            vocabulary,
+            weights,
+            hidden,
+            past,
+            FORBIDDEN * clashes[index] if slots > 1 or forced is not None else None,
+            numeric,
+        )
         cumulative = jnp.tri(codes + 1) @ jnp.exp(law.log_choice)
         choice = (cumulative[:-1] <= uniform[0] * 0.999999 * cumulative[-1]).sum(0)
         code = jnp.where(choice == codes, past.last.code, choice)
@@ -208,7 +243,12 @@ def draw(
             clashes += jnp.tensordot(vocabulary.clashes.astype(jnp.float32), one_hot(row.code, codes), (0, 0))
         return (hidden, clashes), (row, weight)
 
-    start = (context, jnp.zeros((slots, codes, context.shape[1])))
+    start = (
+        context,
+        jnp.zeros((slots, codes, context.shape[1]))
+        if forced is None
+        else (forced >= 0)[:, None] * (1 - one_hot(forced, codes)),
+    )
     _, (row, weight) = jax.lax.scan(slot, start, (jnp.arange(slots), vocabulary, weights, past, uniform, given))
     return row, weight.sum(0)
 
@@ -238,6 +278,8 @@ def relaxed(
     scalar = jnp.zeros_like(row.level)
     if numeric:
         moves = look_up(vocabulary.interval, row.code) & (choice == row.code)
-        scalar = moves * _position(vocabulary, law, row.code, uniform[:, 1]) / (4 * look_up(vocabulary.spread, row.code))
+        scalar = (
+            moves * _position(vocabulary, law, row.code, uniform[:, 1]) / (4 * look_up(vocabulary.spread, row.code))
+        )
     smooth = jnp.concatenate([soft, scalar[:, None]], 1)
     return critic_view(vocabulary, row) + (smooth - jax.lax.stop_gradient(smooth))

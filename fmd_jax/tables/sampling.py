@@ -22,14 +22,18 @@ ROWS_TO_REMEMBER = 128
 
 
 @devices.program("design")
-def _draw_parents(ticket: Array, design: Design, statistics: Statistics, params: Params, given: Row) -> tuple[Row, Array]:
+def _draw_parents(
+    ticket: Array, design: Design, statistics: Statistics, params: Params, given: Row
+) -> tuple[Row, Array]:
     given = Row(given.code.T.astype(int), given.level.T)
     uniform = jax.random.uniform(jax.random.wrap_key_data(ticket), (len(given.code), 2, given.code.shape[1]))
     row, weight = generator.draw_parents(design, statistics, params, uniform, given)
     return Row(row.code.T.astype(jnp.int8), row.level.T), weight
 
 
-def draw_parents(rng: np.random.Generator, design: Design, statistics: Statistics, params: Params, given: Slots) -> Slots:
+def draw_parents(
+    rng: np.random.Generator, design: Design, statistics: Statistics, params: Params, given: Slots
+) -> Slots:
     """Draw the slots that are not given.
 
     A slot is drawn from those before it. To heed given slots after it too, one of many candidates is picked
@@ -38,10 +42,17 @@ def draw_parents(rng: np.random.Generator, design: Design, statistics: Statistic
     known, count = given.codes >= 0, given.codes.shape[1]
     tries = CANDIDATES if (known[1:] & ~known[:-1]).any() else 1
     centres = np.take_along_axis(np.asarray(statistics.parent.centre), given.codes.clip(0), 1)
-    levels = np.where(np.take_along_axis(np.asarray(statistics.parent.interval), given.codes.clip(0), 1), given.positions, centres)
+    levels = np.where(
+        np.take_along_axis(np.asarray(statistics.parent.interval), given.codes.clip(0), 1), given.positions, centres
+    )
     repeated = Row(np.repeat(given.codes.T, tries, 0), np.repeat(levels.T, tries, 0))  # type: ignore[arg-type]
     statistics, params = devices.replicate((statistics, params), devices.local_mesh())
-    drawn, weights = devices.map_chunks(lambda ticket, chunk: _draw_parents(ticket, design, statistics, params, chunk), rng, (repeated,), PARENTS_AT_ONCE)
+    drawn, weights = devices.map_chunks(
+        lambda ticket, chunk: _draw_parents(ticket, design, statistics, params, chunk),
+        rng,
+        (repeated,),
+        PARENTS_AT_ONCE,
+    )
     chosen = np.arange(count) * tries + (weights.reshape(count, tries) + rng.gumbel(size=(count, tries))).argmax(1)
     return Slots(drawn.code[chosen].T, drawn.level[chosen].T)
 
@@ -56,22 +67,41 @@ _begin = devices.program("design")(generator.begin)
 
 
 @devices.program("design")
-def _advance(ticket: Array, design: Design, statistics: Statistics, params: Params, parents: Row, cursor: Cursor) -> tuple[Cursor, tuple[Any, ...]]:
+def _advance(
+    ticket: Array, design: Design, statistics: Statistics, params: Params, parents: Row, cursor: Cursor
+) -> tuple[Cursor, tuple[Any, ...]]:
     slots, batch = cursor.past.mean.shape
-    uniform = jax.random.uniform(jax.random.wrap_key_data(ticket), (_shape(design)[1], slots, 1 + design.child_numeric, batch))
-    cursor, trace, gaps = generator.roll_out(design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform)
+    uniform = jax.random.uniform(
+        jax.random.wrap_key_data(ticket), (_shape(design)[1], slots, 1 + design.child_numeric, batch)
+    )
+    cursor, trace, gaps = generator.roll_out(
+        design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform
+    )
     codes, levels = (x.reshape(slots, -1, batch).mT for x in trace.row)
-    return cursor, (codes.astype(jnp.int8), levels if design.child_numeric else None, gaps.T if design.irregular else None)
+    return cursor, (
+        codes.astype(jnp.int8),
+        levels if design.child_numeric else None,
+        gaps.T if design.irregular else None,
+    )
 
 
 @devices.program("design")
-def resume(design: Design, statistics: Statistics, params: Params, data: Sequences, parent: Int[Array, " batch"], moment: Moment) -> Cursor:
+def resume(
+    design: Design,
+    statistics: Statistics,
+    params: Params,
+    data: Sequences,
+    parent: Int[Array, " batch"],
+    moment: Moment,
+) -> Cursor:
     """After the last given row of each parent, with a memory of the rows before it."""
     length = data.length[parent]
     window = windows.cut(design, statistics, data, parent, jnp.maximum(length - ROWS_TO_REMEMBER, 0), ROWS_TO_REMEMBER)
     # The given rows are not the last ones, though they were stored as such.
     to_come = jnp.tile(moment.rows_left + 1, ROWS_TO_REMEMBER)
-    trace = window.trace._replace(moment=window.trace.moment._replace(rows_left=window.trace.moment.rows_left + to_come))
+    trace = window.trace._replace(
+        moment=window.trace.moment._replace(rows_left=window.trace.moment.rows_left + to_come)
+    )
     _, memory = generator.child_laws(design, statistics, params, window.parents, trace, window.valid)
     return windows.cursor_at(design, statistics, data, parent, length)._replace(memory=memory, moment=moment)
 
@@ -98,7 +128,11 @@ def draw_children(
     statistics, params, given = devices.replicate((statistics, params, given), devices.local_mesh())
 
     def run(ticket: np.ndarray, index: Array, moment: Moment, parents: Row) -> None:
-        cursor = _begin(design, statistics, moment) if given is None else resume(design, statistics, params, given, index, moment)
+        cursor = (
+            _begin(design, statistics, moment)
+            if given is None
+            else resume(design, statistics, params, given, index, moment)
+        )
         own, pieces = np.asarray(index), []
         for block in range(-(-lengths[own].max() // steps)):
             cursor, piece = _advance(ticket + np.uint32(block), design, statistics, params, parents, cursor)
@@ -111,7 +145,15 @@ def draw_children(
                 whole[..., places] = np.concatenate(parts, -1)[..., inside]
 
     if len(order):
-        devices.each_chunk(run, rng, jax.tree.map(lambda x: x[order], (np.arange(len(lengths), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T))), batch)  # type: ignore[arg-type]
+        devices.each_chunk(
+            run,
+            rng,
+            jax.tree.map(
+                lambda x: x[order],
+                (np.arange(len(lengths), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T)),
+            ),
+            batch,
+        )  # type: ignore[arg-type]
     index = np.arange(len(gaps)) - np.repeat(offsets, lengths)
     if not design.irregular:
         return Slots(codes, levels), np.repeat(starts, lengths) + index * design.least_gap
@@ -119,4 +161,6 @@ def draw_children(
     whole_gaps = np.maximum(gaps.astype(np.int64), design.least_gap)
     elapsed = np.cumsum(whole_gaps) - whole_gaps
     ticks = np.repeat(starts, lengths) + elapsed - elapsed[np.arange(len(gaps)) - index]
-    return Slots(codes, levels), np.minimum(ticks, np.repeat(ends - (lengths - 1) * design.least_gap, lengths) + index * design.least_gap)
+    return Slots(codes, levels), np.minimum(
+        ticks, np.repeat(ends - (lengths - 1) * design.least_gap, lengths) + index * design.least_gap
+    )

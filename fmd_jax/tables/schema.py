@@ -66,15 +66,21 @@ def from_json(description: dict[str, Any]) -> Schema:
     fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in description.items()}
     fields |= {name: tuple(map(columns.from_json, fields[name])) for name in ("parent", "lifted", "child", "keys")}
     fields |= {name: columns.from_json(fields[name]) for name in ("count", "start", "gap")}
-    derived = tuple(CalendarColumn(**{**c, "seen": tuple(c["seen"]), "values": tuple(c["values"])}) for c in fields["calendar"])
+    derived = tuple(
+        CalendarColumn(**{**c, "seen": tuple(c["seen"]), "values": tuple(c["values"])}) for c in fields["calendar"]
+    )
     return Schema(**{**fields, "calendar": derived, "clock": clock.from_json(fields["clock"])})
 
 
 def declared_types(text: str) -> dict[str, str]:
     """From "zip:category,born:date" to a type for each plain column name."""
-    pairs = {delimited.plain(name): kind.strip() for name, _, kind in (item.rpartition(":") for item in key_names(text))}
+    pairs = {
+        delimited.plain(name): kind.strip() for name, _, kind in (item.rpartition(":") for item in key_names(text))
+    }
     if "" in pairs or not set(pairs.values()) <= set(columns.TYPES):
-        raise InputError(f"config.data.types must read column:type,column:type with types among {listing(columns.TYPES)}, not {text!r}")
+        raise InputError(
+            f"config.data.types must read column:type,column:type with types among {listing(columns.TYPES)}, not {text!r}"
+        )
     return pairs
 
 
@@ -99,19 +105,30 @@ def _is_constant_within_parents(column: pd.Series, tables: Linked) -> bool:
 def fit(tables: Linked, config: ConfigDict, flat: bool, rng: np.random.Generator) -> Schema:
     """Infer every encoding. In a `flat` table the lifted columns are shown in the parent table too."""
     parent, child, everyone = tables.parent, tables.child, np.arange(len(tables.parent))
-    options = Options(config.model.modes, config.model.ranks, config.data.min_parents, len(parent), config.data.date_order, rng)
+    options = Options(
+        config.model.modes, config.model.ranks, config.data.min_parents, len(parent), config.data.date_order, rng
+    )
     types = declared_types(config.data.types)
     for name in types:
-        delimited.find_column(list({delimited.plain(c): c for c in [*parent, *child]}.values()), name, "the data", "config.data.types")
+        delimited.find_column(
+            list({delimited.plain(c): c for c in [*parent, *child]}.values()), name, "the data", "config.data.types"
+        )
 
     def fit_all(frame: pd.DataFrame, owner: np.ndarray) -> tuple[Column, ...]:
-        return tuple(columns.fit(column, owner, types.get(delimited.plain(name)), f"column {name!r}", options) for name, column in frame.items())
+        return tuple(
+            columns.fit(column, owner, types.get(delimited.plain(name)), f"column {name!r}", options)
+            for name, column in frame.items()
+        )
 
     def hidden(name: str, values: Any) -> Column:
         return columns.fit(pd.Series(values, name=name), everyone, "number", name, options._replace(ranks=True))
 
     variety = {name: parent[name].nunique() for name in tables.parent_key}
-    shared = [name for name in variety if name != max(variety, key=variety.__getitem__) and variety[name] * config.data.min_parents <= len(parent)]
+    shared = [
+        name
+        for name in variety
+        if name != max(variety, key=variety.__getitem__) and variety[name] * config.data.min_parents <= len(parent)
+    ]
     renewed = [name for name in variety if name not in shared]
     types = dict.fromkeys(map(delimited.plain, shared), "category") | types
     own = child.drop(columns=[*tables.child_key, tables.time])
@@ -151,7 +168,11 @@ def _encode(schema_columns: tuple[Column, ...], frame: pd.DataFrame) -> list[Slo
     def encode(column: Column) -> Slots:
         name = names.get(column.name, names.get(delimited.plain(column.name)))
         shape = (len(column.radices), len(frame))
-        return Slots(np.full(shape, -1, np.int8), np.zeros(shape, np.float32)) if name is None else column.encode(frame[name], f"column {name!r}")
+        return (
+            Slots(np.full(shape, -1, np.int8), np.zeros(shape, np.float32))
+            if name is None
+            else column.encode(frame[name], f"column {name!r}")
+        )
 
     return list(map(encode, schema_columns))
 
@@ -159,15 +180,26 @@ def _encode(schema_columns: tuple[Column, ...], frame: pd.DataFrame) -> list[Slo
 def encode_parents(schema: Schema, frame: pd.DataFrame) -> Slots:
     """The slots of parents that a user gives, with -1 for all that is left to draw."""
     nothing = frame.iloc[:, :0]
-    return columns.join([*_encode((*schema.parent, *schema.lifted), frame), *_encode((schema.count, schema.start), nothing)], len(frame))
+    return columns.join(
+        [*_encode((*schema.parent, *schema.lifted), frame), *_encode((schema.count, schema.start), nothing)], len(frame)
+    )
 
 
 def encode(schema: Schema, tables: Linked) -> tuple[Slots, Slots]:
     """The slots of the parents and of their children."""
     first, lengths = _first_rows(tables), tables.lengths
     starts = tables.ticks[first]
-    timing = pd.DataFrame({"rows": lengths, "start": schema.latest_start(lengths[tables.owner[first]]) - starts if schema.from_end else starts})
-    parents = [*_encode(schema.parent, tables.parent), *_encode(schema.lifted, tables.child.take(first)), *_encode((schema.count, schema.start), timing)]
+    timing = pd.DataFrame(
+        {
+            "rows": lengths,
+            "start": schema.latest_start(lengths[tables.owner[first]]) - starts if schema.from_end else starts,
+        }
+    )
+    parents = [
+        *_encode(schema.parent, tables.parent),
+        *_encode(schema.lifted, tables.child.take(first)),
+        *_encode((schema.count, schema.start), timing),
+    ]
     children = [*_encode(schema.child, tables.child), schema.gap.encode(_gaps(tables)[0], "gap")]
     return columns.join(parents, len(tables.parent)), columns.join(children, len(tables.child))
 
@@ -185,28 +217,51 @@ def decode_parents(schema: Schema, slots: Slots, first_row: int, given: pd.DataF
     """Keys are numbered on from `first_row`. Values that were `given` come back as they were."""
     *drawn, count, start = columns.decode_all(schema.parent_columns, slots, first_row)
     nothing = Slots(slots.codes[:0], slots.positions[:0])
-    own = {c.name: values for c, values in zip((*schema.parent, *schema.keys), [*drawn[: len(schema.parent)], *(key.decode(nothing, first_row) for key in schema.keys)], strict=True)}
+    own = {
+        c.name: values
+        for c, values in zip(
+            (*schema.parent, *schema.keys),
+            [*drawn[: len(schema.parent)], *(key.decode(nothing, first_row) for key in schema.keys)],
+            strict=True,
+        )
+    }
     lifted = {c.name: values for c, values in zip(schema.lifted, drawn[len(schema.parent) :], strict=True)}
     for name, values in [] if given is None else given.items():
         home = own if name in own else lifted
-        home[name] = values.where(values.notna(), home[name]) if values.isna().any() and not _may_be_empty(schema, name) else values
+        home[name] = (
+            values.where(values.notna(), home[name])
+            if values.isna().any() and not _may_be_empty(schema, name)
+            else values
+        )
     inherited = lifted | {theirs: own[ours] for ours, theirs in zip(schema.parent_key, schema.child_key, strict=True)}
     lengths = count.to_numpy(np.int64)
     latest = np.maximum(schema.latest_start(lengths), 0)
     starts = np.clip(latest - start.to_numpy(np.int64) if schema.from_end else start.to_numpy(np.int64), 0, latest)
-    return Parents(pd.DataFrame({name: (lifted | own)[name] for name in schema.parent_names}), inherited, lengths, starts)
+    return Parents(
+        pd.DataFrame({name: (lifted | own)[name] for name in schema.parent_names}), inherited, lengths, starts
+    )
 
 
 def _may_be_empty(schema: Schema, name: Any) -> bool:
     codecs = [column.codec for column in (*schema.parent, *schema.lifted) if column.name == name]
-    return any(None in (codec.values if isinstance(codec, categorical.Categorical) else codec.masses) for codec in codecs)
+    return any(
+        None in (codec.values if isinstance(codec, categorical.Categorical) else codec.masses) for codec in codecs
+    )
 
 
-def decode_children(schema: Schema, parents: Parents, slots: Slots, ticks: Int[np.ndarray, " row"], first_row: int) -> pd.DataFrame:
+def decode_children(
+    schema: Schema, parents: Parents, slots: Slots, ticks: Int[np.ndarray, " row"], first_row: int
+) -> pd.DataFrame:
     """The child table, with the input's columns in the input's order."""
     owner = np.repeat(np.arange(len(parents.lengths)), parents.lengths)
-    values = {name: pd.Series(column.array.take(owner), dtype=column.dtype, copy=False) for name, column in parents.inherited.items()}
-    values |= {column.name: drawn for column, drawn in zip(schema.child, columns.decode_all(schema.child, slots, first_row), strict=True)}
+    values = {
+        name: pd.Series(column.array.take(owner), dtype=column.dtype, copy=False)
+        for name, column in parents.inherited.items()
+    }
+    values |= {
+        column.name: drawn
+        for column, drawn in zip(schema.child, columns.decode_all(schema.child, slots, first_row), strict=True)
+    }
     values |= {column.name: column.write(schema.clock.stamps(ticks)) for column in schema.calendar}
     values[schema.time] = schema.clock.write(ticks)
     return pd.DataFrame({name: values[name] for name in schema.child_names}, copy=False)

@@ -40,7 +40,15 @@ def sequences(statistics: Statistics, tables: Linked, parents: Slots, children: 
     """From encoded tables."""
     own, _, _ = counting.with_levels(statistics.parent, parents, np.arange(len(tables.parent)))
     child_rows, mean, count = counting.with_levels(statistics.child, children, tables.offsets[tables.owner])
-    return Sequences(own, tables.offsets.astype(np.int32), tables.lengths.astype(np.int32), child_rows, mean, count, tables.ticks.astype(np.float32))  # type: ignore[arg-type]
+    return Sequences(
+        own,
+        tables.offsets.astype(np.int32),
+        tables.lengths.astype(np.int32),
+        child_rows,
+        mean,
+        count,
+        tables.ticks.astype(np.float32),
+    )  # type: ignore[arg-type]
 
 
 def take_rows(stored: Row, places: Int[Array, " chosen"]) -> Row:
@@ -48,17 +56,29 @@ def take_rows(stored: Row, places: Int[Array, " chosen"]) -> Row:
     return Row(stored.code[:, places].astype(int), stored.level[:, places])
 
 
-def _rows_at(statistics: Statistics, data: Sequences, parent: Array, index: Int[Array, "time batch"]) -> tuple[Row, Array]:
+def _rows_at(
+    statistics: Statistics, data: Sequences, parent: Array, index: Int[Array, "time batch"]
+) -> tuple[Row, Array]:
     """Rows by their number within the parent; before its first row there is none."""
     place = (data.offset[parent] + jnp.clip(index, 0, jnp.maximum(data.length[parent] - 1, 0))).ravel()
     row, exists = take_rows(data.children, place), index.ravel() >= 0
     return Row(jnp.where(exists, row.code, statistics.child.interval.shape[1]), row.level * exists), place
 
 
-def cut(design: Design, statistics: Statistics, data: Sequences, parent: Int[Array, " batch"], start: Int[Array, " batch"], steps: int) -> Window:
+def cut(
+    design: Design,
+    statistics: Statistics,
+    data: Sequences,
+    parent: Int[Array, " batch"],
+    start: Int[Array, " batch"],
+    steps: int,
+) -> Window:
     """`steps` rows of each parent from its row number `start`; those past its end are not valid."""
     index, length = start + jnp.arange(steps)[:, None], data.length[parent]
-    (row, place), (last, before) = _rows_at(statistics, data, parent, index), _rows_at(statistics, data, parent, index - 1)
+    (row, place), (last, before) = (
+        _rows_at(statistics, data, parent, index),
+        _rows_at(statistics, data, parent, index - 1),
+    )
     seasonal = _rows_at(statistics, data, parent, index - design.season)[0] if design.season else last
     follows, tick = index.ravel() > 0, data.tick[place]
     past = Past(last, seasonal, data.mean[:, before] * follows, data.count[:, before] * follows)
@@ -66,7 +86,9 @@ def cut(design: Design, statistics: Statistics, data: Sequences, parent: Int[Arr
     return Window(take_rows(data.parents, parent), Trace(row, past, moment), index < length, place.reshape(index.shape))
 
 
-def cursor_at(design: Design, statistics: Statistics, data: Sequences, parent: Int[Array, " batch"], start: Int[Array, " batch"]) -> Cursor:
+def cursor_at(
+    design: Design, statistics: Statistics, data: Sequences, parent: Int[Array, " batch"], start: Int[Array, " batch"]
+) -> Cursor:
     """Ready to generate row number `start` after the stored rows before it, with a blank memory."""
     trace, season = cut(design, statistics, data, parent, start, 1).trace, max(design.season, 1)
     recent, _ = _rows_at(statistics, data, parent, start + jnp.arange(-season, 0)[:, None])

@@ -17,7 +17,14 @@ _JAXLIB = tuple(map(int, jax.lib.__version__.split(".")[:2]))
 # Measured up to jaxlib 0.12; later ones may not know these names. Keeping XLA's CPU kernel library to plain
 # matrix products samples a fifth faster, and avoids the fusions that 0.10.2 computes wrongly.
 _COMPILER_OPTIONS: dict[str, Any] = {
-    **({"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", "xla_cpu_prefer_vector_width": 512} if _JAXLIB <= (0, 12) else {}),
+    **(
+        {
+            "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+            "xla_cpu_prefer_vector_width": 512,
+        }
+        if _JAXLIB <= (0, 12)
+        else {}
+    ),
     **({"xla_cpu_use_fusion_emitters": False} if _JAXLIB == (0, 10) else {}),
 }
 
@@ -73,7 +80,9 @@ def divisible(batch: int) -> int:
     return -(-batch // jax.device_count()) * jax.device_count()
 
 
-def each_chunk(function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int) -> list[PyTree]:
+def each_chunk(
+    function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int
+) -> list[PyTree]:
     """`function(ticket, *chunk)` on chunks of `size` rows for each local device.
 
     The last chunk repeats its last row, so that every call has one shape. A ticket is the data of a random key.
@@ -83,7 +92,9 @@ def each_chunk(function: Callable[..., PyTree], rng: np.random.Generator, rows: 
 
     def run(i: int) -> PyTree:
         chosen = np.minimum(np.arange(i * size, (i + 1) * size), count - 1)
-        chunk = jax.device_put(jax.tree.map(lambda x: x[chosen], rows), NamedSharding(local_mesh(), PartitionSpec("batch")))
+        chunk = jax.device_put(
+            jax.tree.map(lambda x: x[chosen], rows), NamedSharding(local_mesh(), PartitionSpec("batch"))
+        )
         return jax.device_get(function(tickets[i], *chunk))
 
     # The first call compiles. After it, a thread for each core beats XLA's threads within small programs.
@@ -93,7 +104,9 @@ def each_chunk(function: Callable[..., PyTree], rng: np.random.Generator, rows: 
     return parts
 
 
-def map_chunks(function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int) -> PyTree:
+def map_chunks(
+    function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int
+) -> PyTree:
     """The results of `each_chunk`, joined on the host: one row for each row given."""
     count = len(jax.tree.leaves(rows)[0])
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *each_chunk(function, rng, rows, size))

@@ -22,11 +22,15 @@ class Linear(nn.Module):
         return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.bias else y
 
 
-def neighbours(x: Inexact[Array, "*batch time width"], offsets: Iterable[int]) -> Inexact[Array, "*batch time taps*width"]:
+def neighbours(
+    x: Inexact[Array, "*batch time width"], offsets: Iterable[int]
+) -> Inexact[Array, "*batch time taps*width"]:
     """x[t + offset] for each offset, side by side, with zeros beyond the ends."""
     zero, untouched = jnp.zeros((), x.dtype), (0, 0, 0)
     reach = [max(-x.shape[-2], min(offset, x.shape[-2])) for offset in offsets]
-    return jnp.concatenate([jax.lax.pad(x, zero, [*[untouched] * (x.ndim - 2), (-i, i, 0), untouched]) for i in reach], -1)
+    return jnp.concatenate(
+        [jax.lax.pad(x, zero, [*[untouched] * (x.ndim - 2), (-i, i, 0), untouched]) for i in reach], -1
+    )
 
 
 def strided(x: Float[Array, "batch time width"], stride: int) -> Float[Array, "batch patch 2*stride*width"]:

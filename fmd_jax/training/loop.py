@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -62,6 +62,11 @@ class Review(NamedTuple):
     stop: bool = False
 
 
+def keep_latest(params: Params) -> Review:
+    """The review that always prefers the newest parameters."""
+    return Review(dict.fromkeys(params, 0.0), {})
+
+
 @dataclasses.dataclass
 class _Progress:
     rounds: int = 0
@@ -75,12 +80,21 @@ def rates_from(config: ConfigDict, default_steps: int) -> Rates:
     """The rates that the `train` and `loss` parts of a config ask for; 0 steps means `default_steps`."""
     train, weights = config.train, {name: value for name, value in config.loss.items() if isinstance(value, float)}
     steps = train.steps or default_steps
-    return Rates(train.learning_rate, train.critic_rate, weights, steps, min(100, steps // 10), train.final_rate, train.averaging)
+    return Rates(
+        train.learning_rate, train.critic_rate, weights, steps, min(100, steps // 10), train.final_rate, train.averaging
+    )
 
 
 @devices.program("task", "phases", "mesh")
 def run_rounds(
-    task: Task, phases: tuple[Phase, ...], mesh: Mesh, seed: Array, state: State, data: PyTree, rates: Rates, count: Array
+    task: Task,
+    phases: tuple[Phase, ...],
+    mesh: Mesh,
+    seed: Array,
+    state: State,
+    data: PyTree,
+    rates: Rates,
+    count: Array,
 ) -> tuple[State, Losses]:
     """`count` rounds, and their mean losses. Randomness depends on seed and step alone, so a run can resume."""
 
@@ -88,7 +102,9 @@ def run_rounds(
         draw_key, mix_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), state.step))
         flat = task.draw(draw_key, data, phase._replace(batch=phase.repeats * phase.batch))
         batches = jax.tree.map(lambda x: x.reshape(phase.batch, phase.repeats, *x.shape[1:]).swapaxes(0, 1), flat)
-        batches, mix = devices.split_batch((batches, jax.random.uniform(mix_key, (phase.repeats, phase.batch))), mesh, 1)
+        batches, mix = devices.split_batch(
+            (batches, jax.random.uniform(mix_key, (phase.repeats, phase.batch))), mesh, 1
+        )
         generate, score = functools.partial(task.generate, data), functools.partial(task.score, data)
         return wgan.wgan_gp_step(state, batches, mix, rates, generate=generate, score=score)
 
@@ -122,16 +138,17 @@ def train(
     state: State,
     data: PyTree,
     rates: Rates,
-    review: Callable[[Params], Review],
+    review: Callable[[Params], Review] = keep_latest,
     *,
     seed: int,
+    over: Sequence[jax.Device] | None = None,
     patience: float = math.inf,
     checkpoint: Path | None = None,
     label: str = "training",
 ) -> tuple[Params, History]:
     """Train for `rates.steps` generator updates, rounded up to whole rounds; return the best parameters.
 
-    Training ends early when a review says so, or after `patience` updates without a better score. With
+    Batches are split `over` all devices, unless some are named. Training ends early when a review says so, or after `patience` updates without a better score. With
     `checkpoint`, a later call goes on from the last one saved and gives what an unbroken call gives.
     """
     phases = tuple(phase for phase in phases if phase.repeats)
@@ -160,12 +177,19 @@ def train(
         progress = _Progress(**description)
     else:
         take_stock({})
-    mesh = devices.mesh(jax.devices())
+    mesh = devices.mesh(over or jax.devices())
     traced = jax.tree.map(np.float32, rates)
     state, data, traced, device_seed = devices.replicate((state, data, traced, np.uint32(seed)), mesh)
     saved_at = time.monotonic()
     quiet = None if devices.is_writer() else True
-    with tqdm.auto.tqdm(desc=label, total=total * per_round, initial=progress.rounds * per_round, unit="step", disable=quiet) as bar:
+    with tqdm.auto.tqdm(
+        desc=label,
+        total=total * per_round,
+        initial=progress.rounds * per_round,
+        unit="step",
+        leave=False,
+        disable=quiet,
+    ) as bar:
         while progress.rounds < total and not progress.stopped:
             # Reviews are dense at first, when tiny data sets are already learnt by heart.
             count = np.clip(progress.rounds // 3, max(32 // per_round, 1), max(total // 20, 32 // per_round, 1))
@@ -176,6 +200,8 @@ def train(
             bar.update(count * per_round)
             if checkpoint and devices.is_writer() and time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
                 leaves = jax.tree.leaves(jax.device_get((state, best)))
-                checkpoints.write(checkpoint, {str(i): leaf for i, leaf in enumerate(leaves)}, dataclasses.asdict(progress))
+                checkpoints.write(
+                    checkpoint, {str(i): leaf for i, leaf in enumerate(leaves)}, dataclasses.asdict(progress)
+                )
                 saved_at = time.monotonic()
     return best, progress.history

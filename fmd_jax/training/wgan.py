@@ -58,9 +58,12 @@ def init(generator: Params, critic: Params) -> State:
     """The state before the first update."""
 
     def moments(optimiser: optax.GradientTransformation, params: Params) -> optax.OptState:
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimiser.init, params))
+        shapes = jax.eval_shape(optimiser.init, params) if params else ()
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
-    return State(np.int32(0), generator, generator, critic, moments(_GENERATOR_ADAM, generator), moments(_CRITIC_ADAM, critic))
+    return State(
+        np.int32(0), generator, generator, critic, moments(_GENERATOR_ADAM, generator), moments(_CRITIC_ADAM, critic)
+    )
 
 
 def gradient_penalty(
@@ -81,7 +84,9 @@ def _critic_step(
     state: State, contest: Contest, mix: Array, rates: Rates, score: Score, axis_name: str | None
 ) -> tuple[State, Losses]:
     def objective(critic: Params) -> tuple[Array, Losses]:
-        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), (contest.real, contest.condition), (contest.fake, contest.condition))
+        both = jax.tree.map(
+            lambda a, b: jnp.concatenate([a, b]), (contest.real, contest.condition), (contest.fake, contest.condition)
+        )
         real, fake = score(critic, *both).reshape(2, -1).mean(1)
         penalty = gradient_penalty(lambda x: score(critic, x, contest.condition), contest.real, contest.fake, mix)
         parts = _device_mean({"critic_gap": real - fake, "penalty": penalty}, axis_name)
@@ -111,7 +116,12 @@ def _descend(state: State, gradient: Params, rates: Rates, axis_name: str | None
 
 
 def generator_step(
-    state: State, batch: PyTree, rates: Rates, *, losses: Callable[[Params, PyTree], Losses], axis_name: str | None = None
+    state: State,
+    batch: PyTree,
+    rates: Rates,
+    *,
+    losses: Callable[[Params, PyTree], Losses],
+    axis_name: str | None = None,
 ) -> tuple[State, Losses]:
     """One update of the generator on the weighted sum of `losses`, without the critic."""
     gradient, parts = jax.grad(lambda p: _weighted(losses(p, batch), rates, axis_name), has_aux=True)(state.generator)

@@ -1,0 +1,15 @@
+"""Beef with FMD-GAN's published settings.
+
+python -m fmd_jax.main --config=configs/paper/beef.py
+"""
+
+from ml_collections import ConfigDict
+
+from fmd_jax import config
+
+
+def get_config() -> ConfigDict:
+    """The settings."""
+    settings = config.paper_series()
+    settings.data.name = "Beef"
+    return settings

@@ -1,0 +1,136 @@
+"""The two networks that metrics look through: a 1D CNN classifier for CCA and an LSTM encoder for FID.
+
+Both are fitted with a fixed seed to real training data alone, so they are the same for every method compared.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from fmd_jax.training import devices, loop, wgan
+from fmd_jax.training.layers import Linear, neighbours, rms_normalise, strided
+from fmd_jax.training.parameters import initial_parameters
+
+Signals = Float[np.ndarray, "case time channel"]
+Examples = tuple[Float[Array, "batch time channel"], Int[Array, " batch"]]
+
+STEPS = 1000
+POOL_VALUES = 2_000_000
+WIDTH = 32
+
+
+class Classifier(nn.Module):
+    """Four convolutions over a series and its differences, pooled by mean and maximum."""
+
+    classes: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch time channel"]) -> Float[Array, "batch classes"]:
+        change = x - jnp.concatenate([x[:, :1], x[:, :-1]], 1)
+        change *= jax.lax.rsqrt((change**2).mean((1, 2), keepdims=True) + 1e-6)
+        hidden = Linear(WIDTH)(strided(jnp.concatenate([x, change], -1), -(-x.shape[1] // 64)))
+        hidden = nn.relu(hidden + self.param("position", nn.initializers.zeros, hidden.shape[1:]))
+        for _ in range(2):
+            hidden = nn.relu(rms_normalise(Linear(2 * WIDTH)(strided(hidden, 2))))
+        hidden = nn.relu(Linear(2 * WIDTH)(neighbours(hidden, (-2, 0, 2))))
+        return Linear(self.classes, name="out_zero")(jnp.concatenate([hidden.mean(1), hidden.max(1)], -1))
+
+
+class Encoder(nn.Module):
+    """An LSTM over at most 16 patches, trained to predict the next one; the embedding is its mean state."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch time channel"]) -> tuple[Float[Array, "batch width"], Float[Array, ""]]:
+        both = strided(x, -(-x.shape[1] // 16))
+        patch, following = jnp.split(both, 2, -1)
+        recurrent = self.param("kernel", nn.initializers.lecun_normal(), (WIDTH, 4 * WIDTH))
+
+        def step(carry: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
+            enter, forget, news, show = jnp.split(drive + carry[1] @ recurrent, 4, -1)
+            cell = nn.sigmoid(forget + 1) * carry[0] + nn.sigmoid(enter) * jnp.tanh(news)
+            state = nn.sigmoid(show) * jnp.tanh(cell)
+            return (cell, state), state
+
+        blank = jnp.zeros((len(x), WIDTH))
+        states = jax.lax.scan(step, (blank, blank), Linear(4 * WIDTH)(patch).swapaxes(0, 1))[1].swapaxes(0, 1)
+        return states.mean(1), ((Linear(following.shape[-1])(states) - following) ** 2).mean()
+
+
+@dataclasses.dataclass(frozen=True)
+class _ProbeTask:
+    classes: int
+
+    def draw(self, key: PRNGKeyArray, data: Examples, phase: loop.Phase) -> Examples:
+        chosen = (jax.random.uniform(key, (phase.batch,)) * (len(data[1]) - 1e-2)).astype(int)
+        return data[0][chosen], data[1][chosen]
+
+    def losses(self, phase: loop.Phase, data: Examples, params: wgan.Params, batch: Examples) -> wgan.Losses:
+        logits, (_, error) = _look(self.classes, params, batch[0])
+        return {
+            "classes": optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch[1], self.classes)).mean(),
+            "prediction": error,
+        }
+
+
+def _look(classes: int, params: wgan.Params, x: Array) -> tuple[Array, tuple[Array, Array]]:
+    return Classifier(classes).apply({"params": params["classifier"]}, x), Encoder().apply(
+        {"params": params["encoder"]}, x
+    )  # type: ignore[return-value]
+
+
+@devices.program("classes")
+def _read(classes: int, params: wgan.Params, x: Array) -> tuple[Array, Array]:
+    logits, (embedding, _) = _look(classes, params, x)
+    return logits.argmax(-1), embedding
+
+
+class Probes(NamedTuple):
+    """The fitted pair."""
+
+    params: wgan.Params
+    classes: int
+
+    def read(self, x: Signals) -> tuple[Int[np.ndarray, " case"], Float[np.ndarray, "case width"]]:
+        """Predicted class codes and embeddings."""
+        size = int(np.clip(100_000 // x[0].size, 1, 256))
+        return devices.map_chunks(
+            lambda _, chunk: _read(self.classes, self.params, chunk), np.random.default_rng(0), (x,), size
+        )
+
+
+def fit(x: Signals, codes: Int[np.ndarray, " case"], classes: int) -> Probes:
+    """Fit both to normalised series. Any set is repeated or cut to one size, so that all share a program."""
+    rng = np.random.default_rng(0)
+    pool = np.resize(rng.permutation(len(x)), int(np.clip(POOL_VALUES // x[0].size, 64, 4096)))
+    params = {
+        "classifier": initial_parameters(rng, Classifier(classes), x[:1]),
+        "encoder": initial_parameters(rng, Encoder(), x[:1]),
+    }
+    rates = wgan.Rates(4e-3, 0.0, {"classes": 1.0, "prediction": 1.0}, STEPS, 30, 0.02)
+    phase = loop.Phase("probe", 1, int(np.clip(50_000 // x[0].size, 4, 32)))
+    fitted, _ = loop.train(
+        _ProbeTask(classes),
+        (phase,),
+        wgan.init(params, {}),
+        (x[pool], codes[pool].astype(np.int32)),
+        rates,
+        seed=0,
+        over=jax.local_devices()[:1],
+        label="scoring",
+    )  # type: ignore[arg-type]
+    return Probes(fitted, classes)
+
+
+def frechet_distance(a: Float[np.ndarray, "a width"], b: Float[np.ndarray, "b width"]) -> float:
+    """|mean_a - mean_b|^2 + tr(A + B - 2 (A B)^(1/2)), for the covariances A and B; NaN for a single point."""
+    if min(len(a), len(b)) < 2:
+        return float("nan")
+    cov_a, cov_b = np.cov(a.T), np.cov(b.T)
+    shared = np.sqrt(np.linalg.eigvals(cov_a @ cov_b).real.clip(0)).sum()
+    return max(float(((a.mean(0) - b.mean(0)) ** 2).sum() + cov_a.trace() + cov_b.trace() - 2 * shared), 0.0)

@@ -1,0 +1,191 @@
+"""FID, DTW, CCA and SD of FMD-GAN's paper, with usefulness, variety and copying. docs/metrics.md defines them."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fmd_jax.data import series_set
+from fmd_jax.data.series_set import SeriesSet
+from fmd_jax.evaluation import novelty, probes
+from fmd_jax.evaluation.dtw import dtw
+from fmd_jax.training import devices
+
+Index = Int[np.ndarray, " case"]
+Scores = dict[str, float]
+
+MOST_SERIES = 2000
+MOST_VALUES = 4_000_000
+MOST_PAIRED = 60
+DTW_CELLS = 2.5e8
+LONGEST_DTW = 600
+
+_dtw = devices.program()(dtw)
+
+
+class Prepared(NamedTuple):
+    """Series in the training set's scale and length, with gaps bridged and zeros after their ends."""
+
+    x: Float[np.ndarray, "case time channel"]
+    codes: Index
+    lengths: Index
+
+    def take(self, rows: np.ndarray | slice) -> "Prepared":
+        """Some of the cases."""
+        return Prepared(*(part[rows] for part in self))
+
+
+def most_series(values_in_each: int) -> int:
+    """How many series of one set are scored."""
+    return int(np.clip(MOST_VALUES // values_in_each, 32, MOST_SERIES))
+
+
+class Scorer:
+    """Scores any number of sample sets on equal terms.
+
+    Without a test set, the classifier and encoder are fitted to one half of the training set, and the other
+    half stands in for the test set.
+    """
+
+    def __init__(self, train: SeriesSet, test: SeriesSet | None) -> None:
+        self._original, self.has_test = train, test is not None
+        self.classes, _ = series_set.classes_of(train)
+        self._centre, self._spread = np.nanmean(train.values, (0, 1)), np.nanstd(train.values, (0, 1))
+        self.whole = self._prepare(train, "the training set", 10)
+        if test is not None:
+            self.train, self.test = self.whole, self._prepare(test, "the test set")
+        else:
+            order = np.argsort(self.whole.codes, kind="stable")
+            self.train, self.test = (
+                self.whole.take(np.sort(order[::2])),
+                self.whole.take(np.sort(order[1::2] if len(order) > 1 else order)),
+            )
+        self._limit = most_series(train.values[0].size)
+        self.test = self.test.take(slice(self._limit))
+        self._probes = probes.fit(self.train.x, self.train.codes, len(self.classes))
+        self._test_codes, self._test_embedding = self._probes.read(self.test.x)
+        self._sources = self.whole.x[novelty.distinct(self.whole.x)]
+        some = np.arange(min(len(self._sources), 500))
+        self._spacing = (
+            novelty.nearest(self.test.x, self._sources)
+            if self.has_test
+            else novelty.nearest(self._sources[some], self._sources, some)
+        )[0]
+
+    def _prepare(self, series: SeriesSet, name: str, allowance: int = 1) -> Prepared:
+        series_set.check_comparable(self._original, series, name)
+        _, steps, channels = self._original.values.shape
+        series = series.take(
+            np.random.default_rng(0).permutation(len(series.values))[: allowance * most_series(steps * channels)]
+        )
+        lengths, x = np.minimum(series.lengths, steps), np.zeros((len(series.values), steps, channels), np.float32)
+        scaled = (series.values[:, :steps] - self._centre) / np.where(self._spread > 0, self._spread, 1)
+        x[:, : scaled.shape[1]] = series_set.interpolated(scaled).clip(-1e6, 1e6)
+        codes = (
+            np.zeros(len(x), np.int32)
+            if self._original.labels is None
+            else series_set.class_codes(series.labels, self.classes)
+        )
+        return Prepared(x * (np.arange(steps) < lengths[:, None])[..., None], codes, lengths.astype(np.int32))
+
+    def prepare(self, samples: SeriesSet) -> Prepared:
+        """At most `most_series` of the samples, ready to score."""
+        return self._prepare(samples, "the sample set")
+
+    def embed(self, series: Prepared) -> Float[np.ndarray, "case width"]:
+        """The LSTM embeddings that FID compares."""
+        return self._probes.read(series.x)[1]
+
+    def _nearest_of_same_class(
+        self, samples: Prepared, count: int, distance: Callable[[Prepared, Prepared], np.ndarray]
+    ) -> float:
+        """Each test series to its nearest sample of its class, and the reverse. Every method brings equally many."""
+        count = min(count, len(self.train.x))
+        ours, theirs = samples.take(slice(count)), self.test.take(slice(count))
+        rows, columns = np.nonzero(ours.codes[:, None] == theirs.codes)
+        if not len(rows):
+            return math.nan
+        table = np.full((len(ours.x), len(theirs.x)), np.inf)
+        table[rows, columns] = distance(ours.take(rows), theirs.take(columns))
+        return float(np.mean([nearest[np.isfinite(nearest)].mean() for nearest in (table.min(0), table.min(1))]))
+
+    def _warping_distance(self, samples: Prepared) -> float:
+        stride = -(-samples.x.shape[1] // LONGEST_DTW)
+        cells = samples.x[0, ::stride].size * len(samples.x[0, ::stride])
+
+        def distance(a: Prepared, b: Prepared) -> np.ndarray:
+            pairs = (a.x[:, ::stride], b.x[:, ::stride], -(-a.lengths // stride), -(-b.lengths // stride))
+            return devices.map_chunks(lambda _, *chunk: _dtw(*chunk), np.random.default_rng(0), pairs, 64) * stride**0.5
+
+        return self._nearest_of_same_class(
+            samples, int(np.clip((DTW_CELLS * len(self.classes) / cells) ** 0.5, 6, MOST_PAIRED)), distance
+        )
+
+    def _variety(self, samples: Prepared) -> float:
+        def deviation(series: Prepared) -> float:
+            groups = [series.x[series.codes == code] for code in np.unique(series.codes)]
+            freedom = len(series.x) - len(groups)
+            return math.sqrt(sum(((x - x.mean(0)) ** 2).sum() for x in groups) / freedom) if freedom else math.nan
+
+        return deviation(samples) / (deviation(self.whole) or math.nan)
+
+    def _copying(self, distances: Float[np.ndarray, " case"]) -> Scores:
+        usual = float(np.median(self._spacing)) or math.nan
+        return {
+            "novelty": float(np.median(distances)) / usual,
+            "copies": float(np.mean(distances < novelty.COPY_RADIUS * usual)) + 0 * usual,
+        }
+
+    def score(self, samples: Prepared, usefulness: bool = True) -> Scores:
+        """All metrics of one sample set. `usefulness` trains a classifier on it, which is the slow part."""
+        predicted, embedding = self._probes.read(samples.x)
+        labelled = len(self.classes) > 1
+        taught = (
+            probes.fit(samples.x, samples.codes, len(self.classes)).read(self.test.x)[0]
+            if usefulness and labelled
+            else None
+        )
+        count = int(np.clip((MOST_VALUES * len(self.classes) / samples.x[0].size) ** 0.5, 6, MOST_PAIRED))
+        return {
+            "fid": probes.frechet_distance(embedding, self._test_embedding),
+            "dtw": self._warping_distance(samples),
+            "cca": float(np.mean(predicted == samples.codes)) if labelled else math.nan,
+            "sd": self._nearest_of_same_class(
+                samples, count, lambda a, b: np.linalg.norm(power_spectra(a.x) - power_spectra(b.x), axis=1).mean(1)
+            ),
+            "tstr": math.nan if taught is None else float(np.mean(taught == self.test.codes)),
+            "variety": self._variety(samples),
+            **self._copying(novelty.nearest(samples.x, self._sources)[0]),
+        }
+
+    @functools.cached_property
+    def references(self) -> dict[str, Scores]:
+        """What fresh real data scores, what a copy of the training set scores, and what a per-class Gaussian scores."""
+        accuracy = float(np.mean(self._test_codes == self.test.codes)) if len(self.classes) > 1 else math.nan
+        copy = {**self.score(self.train.take(slice(self._limit)), usefulness=False), "tstr": accuracy}
+        real = {**copy, "cca": accuracy, "variety": self._variety(self.test), **self._copying(self._spacing)}
+        return {
+            "real": real,
+            "copy": copy,
+            "gaussian": self.score(gaussian_samples(self.train, min(self._limit, 1000))),
+        }
+
+
+def power_spectra(x: Float[np.ndarray, "case time channel"]) -> Float[np.ndarray, "case frequency channel"]:
+    """|FFT|^2, scaled to sum to 1."""
+    power = np.abs(np.fft.rfft(x, axis=1)) ** 2
+    return power / (power.sum(1, keepdims=True) + 1e-20)
+
+
+def gaussian_samples(train: Prepared, count: int) -> Prepared:
+    """Draws from a Gaussian with each class's mean and full covariance."""
+    rng = np.random.default_rng(0)
+    drawn = train.take(rng.integers(len(train.x), size=count))
+    for code in np.unique(drawn.codes):
+        members, rows = train.x[train.codes == code][:MOST_SERIES], drawn.codes == code
+        mixture = rng.standard_normal((rows.sum(), len(members)), np.float32) / max(len(members) - 1, 1) ** 0.5
+        drawn.x[rows] = members.mean(0) + np.tensordot(mixture, members - members.mean(0), 1)
+    return drawn._replace(x=drawn.x * (np.arange(drawn.x.shape[1]) < drawn.lengths[:, None])[..., None])

@@ -1,0 +1,143 @@
+"""One function for each mode of the command line. Each returns the text to print."""
+
+import contextlib
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fmd_jax import config as configs
+from fmd_jax import files, loading
+from fmd_jax.errors import InputError
+from fmd_jax.jobs import workdirs
+from fmd_jax.training import devices
+
+
+def side(config: ConfigDict) -> Any:
+    """The module for the config's kind of data. The two have the same names."""
+    return importlib.import_module(
+        {"series": "fmd_jax.jobs.series_job", "tables": "fmd_jax.jobs.table_job"}[config.kind]
+    )
+
+
+def _assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
+    from fmd_jax.evaluation.report import number
+
+    metrics, page = job.assess(samples, model)
+    files.write_text(folder / "metrics.json", json.dumps(metrics, indent=1))
+    files.write_text(folder / "report.html", page)
+    rows = [
+        ("", *next(iter(metrics.values()))),
+        *((name, *map(number, row.values())) for name, row in metrics.items() if row["generated"] is not None),
+    ]
+    return "\n".join(
+        [
+            *(f"{name:<18}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows),
+            f"report:  {folder / 'report.html'}",
+        ]
+    )
+
+
+def run(config: ConfigDict, workdir: Path | None = None, count: int | None = None, train_only: bool = False) -> str:
+    """Train, sample, score and report. Called again, it goes on from where it stopped."""
+    devices.enable_compile_cache()
+    job = side(config).Job(config)
+    record = workdirs.describe(config, job.inputs)
+    folder, writer = workdir or workdirs.default_path(job.name, record), devices.is_writer()
+    with workdirs.locked(folder) if writer else contextlib.nullcontext():
+        if writer:
+            workdirs.claim(folder, record)
+        trained = (folder / "model").exists()
+        model = loading.load(folder) if trained else job.fit(folder / "checkpoints")
+        if not writer:
+            return ""
+        if not trained:
+            model.save(folder / "model")
+        files.remove(folder / "checkpoints")
+        lines = [f"model:   {folder / 'model'}"]
+        if not train_only:
+            samples = side(config).write_samples(model, config, folder, count)
+            lines += [f"samples: {side(config).samples_path(model, folder)}"]
+            lines += [_assess(job, samples, model, folder)] if samples is not None and count != 0 else []
+    return "\n".join(lines)
+
+
+def _open(workdir: Path | None, changes: dict[str, str]) -> tuple[Path, Any, ConfigDict]:
+    """A trained model, and its config with those changes that still make sense after training."""
+    if workdir is None:
+        raise InputError("give --workdir, the folder of a trained run")
+    files.recover(workdir / "model")
+    if (workdir / workdirs.RECORD).exists() and not (workdir / "model").exists():
+        raise InputError(f"{workdir} holds an unfinished run; run its command again to finish it")
+    model = loading.load(workdir)
+    stored = model.notes["config"]
+    trained = configs.override({"series": configs.series, "tables": configs.tables}[stored["kind"]](), stored)
+    config = configs.override(trained, changes)
+    before = dict(configs.fields(trained))
+    if fixed := [
+        name
+        for name, value in configs.fields(config)
+        if name.startswith(("model.", "loss.", "train.")) and value != before[name]
+    ]:
+        raise InputError(
+            f"config.{fixed[0]} was fixed in training; only the seed and the sample and data fields can change now"
+        )
+    return workdir, model, config
+
+
+def sample(workdir: Path | None, changes: dict[str, str], count: int | None, parents: Path | None = None) -> str:
+    """Replace a run's samples."""
+    folder, model, config = _open(workdir, changes)
+    with workdirs.locked(folder):
+        side(config).write_samples(model, config, folder, count, parents)
+    return f"samples: {side(config).samples_path(model, folder)}"
+
+
+def impute(workdir: Path | None, changes: dict[str, str], source: Path | None, steps: int | None, draws: int) -> str:
+    """Fill in and forecast series, or continue child sequences."""
+    if source is None:
+        raise InputError("give --input, the file to fill in or continue")
+    folder, model, config = _open(workdir, changes)
+    with workdirs.locked(folder):
+        return "\n".join(
+            f"written: {path}" for path in side(config).write_completed(model, config, folder, source, steps, draws)
+        )
+
+
+def evaluate(config: ConfigDict, samples: Path | None, workdir: Path | None = None) -> str:
+    """Score any generator's samples. Inside a training run's folder the results get a folder of their own."""
+    if samples is None:
+        raise InputError("give --samples, the file or folder to score")
+    devices.enable_compile_cache()
+    job = side(config).Job(config)
+    generated = job.read_samples(samples, cut=False)
+    record = workdirs.describe(config, [*job.inputs, *job.sample_files(samples)])
+    folder = workdir or workdirs.default_path(f"{job.name}-evaluation", record)
+    if (folder / "model").exists():
+        folder /= workdirs.default_path("evaluation", record).name
+    with workdirs.locked(folder):
+        workdirs.claim(folder, record)
+        return _assess(job, generated, None, folder)
+
+
+def envelope(source: Path | None) -> str:
+    """The periodicities of a file of letters, or of labels between white space or commas."""
+    from fmd_jax import spectral
+    from fmd_jax.data import delimited
+
+    if source is None:
+        raise InputError("give --input, a text file of letters or labels")
+    lines = delimited.read_text(delimited.existing(source)).splitlines()
+    words = " ".join(line for line in lines if not line.startswith(">")).replace(",", " ").split()
+    try:
+        found = spectral.analyse("".join(words) if 2 * len(set(words)) > len(words) else words)
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None
+    rows = [
+        f"period {peak.period:.4g}, height {peak.height:.3g}, scaling "
+        + " ".join(f"{label}={value:.2f}" for label, value in peak.scaling.items())
+        for peak in found.peaks[:10]
+    ]
+    return "\n".join([f"{len(found.peaks)} peak(s) above the threshold of {found.threshold:.3g}", *rows])

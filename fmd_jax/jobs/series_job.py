@@ -1,0 +1,132 @@
+"""The series side of a run: reading its files, writing samples in kind, and scoring them."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fmd_jax import loading
+from fmd_jax.data import series_files, series_set, ucr
+from fmd_jax.data.series_set import SeriesSet
+from fmd_jax.errors import InputError
+from fmd_jax.series.model import SeriesModel
+
+if TYPE_CHECKING:
+    from fmd_jax.evaluation.entry import Metrics
+
+
+def _options(config: ConfigDict) -> dict[str, Any]:
+    return {name: config.data[name] for name in ("label", "id", "time", "cut", "decimal", "date_order")}
+
+
+class Job:
+    """The data that a config names, read and checked."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        self.config, data = config, config.data
+        if not (data.train or data.name):
+            raise InputError(
+                "name the data: --config.data.train=FILE, or --config.data.name with a set of the UCR archive"
+            )
+        train, test = (data.train, "") if data.train else ucr.locate(data.name, data.root)
+        self.inputs = [Path(path).expanduser() for path in (train, data.test or test) if path]
+        self.name = self.inputs[0].stem if data.train else data.name
+        self.train, self.form, layout = series_files.read(self.inputs[0], **_options(config))
+        self.test = self.read_samples(self.inputs[1]) if self.inputs[1:] else None
+        plain = not data.train and self.train.values.shape[2] == 1
+        self.layout = (
+            series_files.UCR_LAYOUT
+            if plain
+            else {name: value for name, value in layout.items() if name not in ("ids", "starts")}
+        )
+
+    def sample_files(self, path: Path) -> list[Path]:
+        """The files that hold the samples at `path`."""
+        return [path]
+
+    def read_samples(self, path: Path, cut: bool = True) -> SeriesSet:
+        """Other series, which must be comparable with the training set."""
+        options = _options(self.config) | ({} if cut else {"cut": 0})
+        series = series_files.read(path, **options)[0]
+        series_set.check_comparable(self.train, series, str(path))
+        return series
+
+    def fit(self, checkpoints: Path | None = None) -> SeriesModel:
+        """A model that remembers the input's format."""
+        from fmd_jax.series.fit import fit
+
+        model = fit(self.train, self.form, self.config, checkpoints)
+        return dataclasses.replace(model, notes=loading.Notes({**model.notes, "layout": self.layout}))
+
+    def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Metrics", str]:
+        """The metrics and the report."""
+        from fmd_jax.evaluation import entry, figures, report, series_metrics, verdicts
+
+        scorer = series_metrics.Scorer(self.train, self.test)
+        prepared = scorer.prepare(samples)
+        metrics = entry.side_by_side(scorer.score(prepared), scorer.references)
+        paths = {}
+        for name, series in (("real", self.train), ("generated", samples)) if model else ():
+            some = series.take(np.linspace(0, len(series.values) - 1, 24).astype(int))
+            paths[name] = model.state_paths(some.values[np.argsort(series_set.classes_of(some)[1], kind="stable")])  # type: ignore[union-attr]
+        sections = figures.series_sections(scorer, prepared, self.train.labels is not None, paths)
+        sections += [figures.training_curves(model.notes["history"])] if model else []
+        remark = "Beside the samples: real data, a copy of the training set, and a Gaussian for each class."
+        remark += (
+            " No test set was given, so half of the training set stands in for one, which flatters the samples."
+            * (self.test is None)
+        )
+        return metrics, report.render(self.name, remark, verdicts.for_series(metrics), metrics, sections)
+
+
+def _layout(model: SeriesModel) -> series_files.Layout:
+    return model.notes.get("layout", {"format": "npz", "suffix": ".npz", "names": ["X", "y"]})
+
+
+def samples_path(model: SeriesModel, workdir: Path) -> Path:
+    """samples.EXT, in the input's format."""
+    return workdir / f"samples{_layout(model)['suffix']}"
+
+
+def write_samples(
+    model: SeriesModel, config: ConfigDict, workdir: Path, count: int | None, given: Path | None = None
+) -> SeriesSet:
+    """Stream samples to their file; return the first block, for scoring."""
+    if given:
+        raise InputError("--input gives parents to a table model; to fill in series use --mode=impute")
+    total, first = int(model.length_counts.sum()) if count is None else count, []
+    layout, spread = _layout(model), model.units.spread
+
+    def blocks() -> Iterator[SeriesSet]:
+        for block in model.stream(total, config.seed, config.sample.steps, config.sample.length or None):
+            block = (
+                block
+                if layout["format"] in ("npy", "npz")
+                else block._replace(values=series_files.rounded(block.values, spread))
+            )
+            first.extend([block] * (not first))
+            yield block
+
+    series_files.write(
+        samples_path(model, workdir), blocks(), total, model.form, layout, model.labels, model.design.ragged
+    )
+    return first[0]
+
+
+def write_completed(
+    model: SeriesModel, config: ConfigDict, workdir: Path, source: Path, steps: int | None, draws: int
+) -> list[Path]:
+    """Fill the gaps of the series in `source`, and forecast `steps` more; one file for each draw."""
+    series, form, layout = series_files.read(source, **_options(config) | {"cut": 0}, as_given=True)
+    lengths = series.lengths if model.design.ragged or steps else np.full(len(series.values), series.values.shape[1])
+    padded = np.pad(series.values, ((0, 0), (0, steps or 0), (0, 0)), constant_values=np.nan)
+    cases = [case[: length + (steps or 0)] for case, length in zip(padded, lengths, strict=True)]
+    paths = [workdir / f"imputed{f'-{i + 1}' * (draws > 1)}{layout['suffix']}" for i in range(draws)]
+    classes = None if series.labels is None else tuple(np.unique(series.labels).tolist())
+    for path, filled in zip(paths, model.impute(cases, series.labels, draws, config.seed), strict=True):
+        block = SeriesSet(series_set.pad(list(filled)), series.labels)
+        series_files.write(path, [block], len(cases), form, layout, classes, len(set(lengths)) > 1)
+    return paths

@@ -1,0 +1,75 @@
+"""A run's folder: its name, its lock, and the record that keeps one run from overwriting another."""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from fmd_jax import config as configs
+from fmd_jax import files
+from fmd_jax.errors import InputError, listing
+
+RECORD = "run.json"
+_OUTPUTS = ("model", "checkpoints", "samples", "samples.*", "metrics.json", "report.html")
+_PATHS = ("data.root", "data.train", "data.test", "data.parent", "data.child")
+
+
+def describe(config: ConfigDict, inputs: Iterable[Path]) -> dict[str, Any]:
+    """What makes a run this run: its settings and the content of its files, wherever those lie."""
+    digests = []
+    for path in inputs:
+        with path.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest()[:16])
+    return {
+        "the data": digests,
+        **{f"config.{name}": value for name, value in configs.fields(config) if name not in _PATHS},
+    }
+
+
+def default_path(name: str, record: dict[str, Any]) -> Path:
+    """runs/NAME-HASH."""
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:8]
+    return Path("runs", f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).lower()[:60]}-{digest}")
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock if the process dies."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give a folder as --workdir")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another process is using {folder}; wait for it, or choose another --workdir") from None
+    with lock:
+        for place in (folder, folder / "checkpoints"):
+            files.remove_leftovers(place)
+        for name in ("model", "samples"):
+            files.recover(folder / name)
+        yield
+
+
+def claim(folder: Path, record: dict[str, Any]) -> None:
+    """Mark a locked folder as this run's, unless it holds the results of anything else."""
+    results = [path.name for pattern in _OUTPUTS for path in folder.glob(pattern)]
+    try:
+        earlier = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        earlier = None
+    if earlier == record:
+        return
+    if results and earlier is None:
+        raise InputError(f"{folder} holds {listing(results)}, which this run would overwrite; choose another --workdir")
+    if results:
+        changed = [name for name in {**record, **earlier} if record.get(name) != earlier.get(name)]
+        raise InputError(
+            f"{folder} holds a run that differs in {listing(changed, 5)}; choose another --workdir, or delete this one"
+        )
+    files.write_text(folder / RECORD, json.dumps(record, indent=1))

@@ -1,0 +1,143 @@
+import functools
+import http.server
+import threading
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from fmd_jax import InputError, read_series
+from fmd_jax.data import series_files, ucr
+
+X = np.array([[1.5, 2, -3.25], [4, np.nan, 6], [7, 8.5, np.nan]])
+Y = [1, 2, 1]
+ARFF = "@relation r\n" + "".join(f"@attribute a{i} numeric\n" for i in range(3)) + "@attribute c {1,2}\n@data\n"
+LONG = "a,{1},1,2\na,{0},1,1.5\na,{2},1,-3.25\nb,{0},2,4\nb,{2},2,6\nc,{0},1,7\nc,{1},1,8.5\n"
+SPELLINGS = {
+    "ucr.tsv": "1\t1.5\t2\t-3.25\n2\t4\tNaN\t6\n1\t7\t8.5\tNaN\n",
+    "spaces.txt": "  1.0000e+00  1.5  2 -3.25\n  2.0000e+00 4 nan 6\n 1.0000e+00 7 8.5\n",
+    "bare": "1,1.5,2,-3.25\r2,4,,6\r1,7,8.5,\r",
+    "german.csv": "\ufeffMessung 3\r\n\r\n1;1,5;2;-3,25\r\n;;;\r\n2;4;;6\r\n1;7;8,5;\r\n",
+    "wide.csv": "Export,,,,\n,t1,t2,t3, Label \n0,1.5,2,-3.25,1\n1,4,,6,2\n2,7,8.5,NA,1\n",
+    "pandas.csv": "label,0,1,2\n1,1.5,2,-3.25\n2,4,,6\n1,7,8.5,\n",
+    "long.csv": "ID,Time,label,value\n" + LONG.format(10, 20, 30),
+    "months.csv": "id,date,class,value\n" + LONG.format("31/01/2024", "29/02/2024", "31/03/2024"),
+    "plain.ts": "# é\n@problemName p\n@classLabel true 1 2\n@data\n1.5,2,-3.25:1\n4,?,6:2\n7,8.5:1\n",
+    "stamps.ts": "@timeStamps True\n@classLabel true 1 2\n@DATA\n(0:1,1.5),(0:2,2),(0:3,-3.25):1\n(0:1,4),(0:2,?),(0:3,6):2\n(0:1,7),(0:2,8.5):1\n",
+    "flat.arff": ARFF + "1.5,2,-3.25,1\n4,?,6,2\n7,8.5,?,1\n",
+}
+
+
+def rewritten(path, **options):
+    series, form, layout = series_files.read(path, **options)
+    classes, copy = (
+        None if series.labels is None else tuple(np.unique(series.labels).tolist()),
+        path.with_name("copy" + path.suffix),
+    )
+    layout = {name: value for name, value in layout.items() if name not in ("ids", "starts")}
+    series_files.write(copy, [series.take([0]), series.take([1, 2])], 3, form, layout, classes, ragged=True)
+    return read_series(copy, **options)
+
+
+@pytest.mark.parametrize("name", [*SPELLINGS, "arrays.npz", "wide.parquet"])
+def test_every_format_gives_the_same_arrays_and_is_written_back(tmp_path, name):
+    path = tmp_path / name
+    if name.endswith("npz"):
+        np.savez(path, X=X, y=Y)
+    elif name.endswith("parquet"):
+        pd.DataFrame(X, columns=list("abc")).assign(label=Y).to_parquet(path)
+    else:
+        path.write_bytes(SPELLINGS[name].encode())
+    for x, y in (read_series(path), rewritten(path)):
+        assert_array_equal(x, X)
+        assert y.tolist() == Y
+
+
+def test_channels_and_text_labels(tmp_path):
+    expected, labels = np.arange(12.0).reshape(3, 2, 2).transpose(0, 2, 1), ["007", "NA", "é<b>"]
+    relational = "@relation r\n@attribute r relational\n@attribute a numeric\n@attribute b numeric\n@end r\n@attribute c {007,NA,é<b>}\n@data\n"
+    texts = {
+        "a.ts": "@classLabel true 007 NA é<b>\n@data\n0,1:2,3:007\n4,5:6,7:NA\n8,9:10,11:é<b>\n",
+        "a.arff": relational + "'0,1\\n2,3',007\n'4,5\\n6,7',NA\n'8,9\\n10,11',é<b>\n",
+        "a.csv": "Who,x,y,Kind\n1,0,2,007\n1,1,3,007\n2,4,6,NA\n2,5,7,NA\n3,8,10,é<b>\n3,9,11,é<b>\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        for x, y in (f(tmp_path / name, id="who", label="kind") for f in (read_series, rewritten)):
+            assert_array_equal(x, expected)
+            assert y.tolist() == labels
+
+
+def test_no_labels_and_recordings(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    (tmp_path / "a.csv").write_text("1.5,2,-3.25\n4,,6\n7,8.5,\n")
+    for name in ("a.npy", "a.csv"):
+        x, y = rewritten(tmp_path / name, label="none")
+        assert_array_equal(x, X)
+        assert y is None
+    for text in ("".join(f"{i}\n" for i in range(10)), "time,v\n" + "".join(f"{i},{i}\n" for i in range(10))):
+        (tmp_path / "r.csv").write_text(text)
+        assert_array_equal(read_series(tmp_path / "r.csv", cut=4)[0], [[0, 1, 2, 3], [4, 5, 6, 7], [6, 7, 8, 9]])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.tsv", "", "is empty"),
+        ("a.tsv", "\n \n", "is empty"),
+        ("a.tsv", "1\t2\t3\t5\n\n1\t2\tabc\t5\n", "line 3, column 3: 'abc' is not a number"),
+        ("a.tsv", "1\t2\tabc\n1\t2\t5\n", "line 1, column 3: 'abc' is not a number"),
+        ("a.tsv", "1\t2\t-inf\n", "line 1, column 3 is infinite"),
+        ("a.csv", "0.1,2,3\n0.2,2,3\n0.3,2,3\n0.4,2,3\n", "config.data.label=none"),
+        ("a.csv", "1;1,234;2,500\n2;3,111;4,000\n", "config.data.decimal"),
+        ("a.csv", "name,a,b\nx,1,2\n", "column 'name', row 1"),
+        ("a.csv", "id,time,v\n1,1,5\n1,1,6\n", "repeat a time"),
+        ("a.csv", "id,time,label,v\n1,1,a,5\n1,2,b,6\n", "changes within a series"),
+        ("a.ts", "@data\n1,2:3,4\n1,2\n", "line 3: 1 channels"),
+        ("a.arff", "nonsense", "not an ARFF file"),
+        ("a.npy", "nonsense", "not a NumPy file"),
+        ("a.parquet", "nonsense", "not a readable Parquet"),
+    ],
+)
+def test_bad_files_name_the_place(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_series(tmp_path / name)
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{}, {}]))
+    with pytest.raises(InputError, match="pickled"):
+        read_series(tmp_path / "a.npy")
+
+
+def test_gunpoint_is_embedded():
+    assert [read_series(path)[0].shape for path in ucr.locate("GunPoint")] == [(50, 150), (150, 150)]
+
+
+def test_a_set_is_downloaded_once_and_whole(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "Tiny.zip", "w") as archive:
+        for split in ("TRAIN", "TEST"):
+            archive.writestr(f"Tiny/Tiny_{split}.ts", SPELLINGS["plain.ts"])
+    (tmp_path / "Cut.zip").write_bytes((tmp_path / "Tiny.zip").read_bytes()[:100])
+    server = http.server.HTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    )
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("FMD_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(ucr, "ARCHIVE_URL", f"http://127.0.0.1:{server.server_port}/{{name}}.zip")
+    try:
+        first = ucr.locate("Tiny")
+        with pytest.raises(InputError, match="cannot download"):
+            ucr.locate("Cut")
+    finally:
+        server.shutdown()
+        server.server_close()
+    assert_array_equal(read_series(first[0])[0], X)
+    assert ucr.locate("Tiny") == first
+    assert [path.name for path in (tmp_path / "cache/ucr").iterdir()] == ["Tiny"]
+    with pytest.raises(InputError, match=r"put Other_TRAIN\.tsv and Other_TEST\.tsv .* in .*Other"):
+        ucr.locate("Other")

@@ -1,0 +1,132 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import ROOT, python, waves, write_ucr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fmd_jax
+from fmd_jax.training import loop, wgan
+
+RATES = wgan.Rates(0.05, 0.05, {"adversarial": 1.0}, steps=400, final=0.01)
+PHASES = (loop.Phase(loop.ADVERSARIAL, 2, 64),)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shift:
+    """Learn the mean of a Gaussian."""
+
+    def draw(self, key, data, phase):
+        return jax.random.normal(key, (phase.batch, 2, 3))
+
+    def generate(self, data, params, batch):
+        return wgan.Contest(data + batch[:, 0], params["shift"] + batch[:, 1], None, {})
+
+    def score(self, data, critic, sample, condition):
+        return jnp.tanh(sample @ critic["in"] / 4) @ critic["out"]
+
+
+def start():
+    rng = np.random.default_rng(0)
+    return wgan.init(
+        {"shift": np.zeros(3, "f")}, {"in": rng.normal(size=(3, 8)).astype("f"), "out": np.zeros(8, "f") + 0.1}
+    )
+
+
+def test_a_linear_critic_has_a_known_penalty():
+    real, fake = jnp.ones((5, 2)), jnp.zeros((5, 2))
+    assert wgan.gradient_penalty(
+        lambda x: x @ jnp.array([3.0, 4.0]), real, fake, jnp.linspace(0, 1, 5)
+    ) == pytest.approx(16)
+
+
+def test_the_critic_alone_teaches_the_generator():
+    params, _ = loop.train(Shift(), PHASES, start(), np.float32([2, -1, 1]), RATES, seed=0)
+    assert_allclose(params["shift"], [2, -1, 1], atol=0.35)
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    reviews = []
+
+    def review(params):
+        reviews.append(1)
+        if len(reviews) == 5:
+            raise KeyboardInterrupt
+        return loop.keep_latest(params)
+
+    arguments = (Shift(), PHASES, start(), np.float32([2, -1, 1]), RATES)
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(*arguments, review, seed=0, checkpoint=tmp_path / "c")
+    resumed, unbroken = (
+        loop.train(*arguments, review, seed=0, checkpoint=tmp_path / "c"),
+        loop.train(*arguments, seed=0),
+    )
+    assert len(reviews) == len(unbroken[1]) + 1
+    assert_array_equal(resumed[0]["shift"], unbroken[0]["shift"])
+    assert resumed[1] == unbroken[1]
+
+
+def test_the_best_checkpoint_is_kept_and_patience_ends_training():
+    seen = []
+
+    def review(params):
+        seen.append(params["shift"])
+        return loop.Review({"shift": abs(len(seen) - 3)}, {})
+
+    params, history = loop.train(Shift(), PHASES, start(), np.float32([2, -1, 1]), RATES, review, seed=0, patience=60)
+    assert_array_equal(params["shift"], seen[2])
+    assert history[-1]["step"] == history[2]["step"] + 64
+
+
+def test_a_loss_that_is_not_finite_stops_training():
+    with pytest.raises(fmd_jax.TrainingError, match="finite before step 32"):
+        loop.train(Shift(), PHASES, start(), np.float32([np.nan, 0, 0]), RATES, seed=0)
+
+
+def check_four_devices():
+    assert jax.device_count() == 4
+    task, data = Shift(), jnp.ones(3)
+    batches, mix = jax.random.normal(jax.random.key(0), (2, 16, 2, 3)), jax.random.uniform(jax.random.key(1), (2, 16))
+
+    def step(batches, mix, axis_name="batch"):
+        generate, score = lambda *a: task.generate(data, *a), lambda *a: task.score(data, *a)
+        return wgan.wgan_gp_step(start(), batches, mix, RATES, generate=generate, score=score, axis_name=axis_name)
+
+    # The optimisers' moments, which are compared too, hold the gradients themselves.
+    one = step(batches, mix, None)
+    mapped = jax.pmap(step, "batch", in_axes=1, out_axes=None)(batches.reshape(2, 4, 4, 2, 3), mix.reshape(2, 4, 4))
+    mesh = jax.sharding.Mesh(jax.devices(), "batch")
+    sharded = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=jax.P(None, "batch"), out_specs=jax.P()))(batches, mix)
+    for other in (mapped, sharded):
+        jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=1e-6), one, other)
+    alone, together = (
+        loop.train(task, PHASES, start(), data, RATES._replace(steps=8), seed=0, over=jax.devices()[:n])[0]
+        for n in (1, 4)
+    )
+    assert_allclose(alone["shift"], together["shift"], atol=1e-4)
+
+    from fmd_jax.jobs.table_job import simulate
+
+    _, child = fmd_jax.fit_tables(*simulate("ncp", 40, 16, 4), key="id", time="step", steps=32).sample(30)
+    assert set(child.groupby("id")["state"].transform(lambda s: s.str[1].astype(int).diff() % 4).dropna()) == {0, 1}
+    assert abs(fmd_jax.fit_series(*waves(), steps=32).sample(300)[0].mean() - 100) < 2
+
+
+def test_four_devices_give_the_results_of_one():
+    code = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); import test_training; test_training.check_four_devices()"
+    python("-c", code, XLA_FLAGS="--xla_force_host_platform_device_count=4", JAX_PLATFORMS="cpu")
+
+
+def test_two_processes_train_a_model_that_one_loads(tmp_path):
+    flags = [
+        f"--config.data.train={write_ucr(tmp_path / 'a.tsv', *waves())}",
+        "--config.train.steps=64",
+        f"--workdir={tmp_path / 'run'}",
+    ]
+    printed = python(ROOT / "launch/distributed.py", "--processes=2", "--config=series", *flags, JAX_PLATFORMS="cpu")
+    assert printed.count("model:") == 1
+    together, alone = fmd_jax.load(tmp_path / "run"), fmd_jax.fit_series(*waves(), steps=64)
+    assert_allclose(together.sample(5)[0], alone.sample(5)[0], atol=0.2)
