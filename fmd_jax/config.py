@@ -6,13 +6,13 @@ import math
 import runpy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from fmd_jax.errors import InputError, listing
 
-ConfigLike = ConfigDict | Mapping[str, Any] | str | None
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | None
 
 _CHOICES = {
     "model.denoiser": ("default", "paper"),
@@ -208,9 +208,9 @@ def paper_tables() -> ConfigDict:
         tables(),
         {
             "model.ranks": False,
-            "loss": {"likelihood": 0, "adversarial": 1, "spectral": 1},
+            "loss": {"likelihood": 0, "adversarial": 1, "spectral": 0.3},
             "train": {
-                "steps": 1200,
+                "steps": 1600,
                 "critic_batch": 32,
                 "learning_rate": 2e-3,
                 "critic_rate": 2e-3,

@@ -51,7 +51,12 @@ def features(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     yield ["input", *stages, "series or rows a second", "peak GB"]
     for shape in flags.shapes:
         found, memory = worker(shape, scratch, "everything")
-        yield [shape, *(" / ".join(f"{t:.2g}" if t < 10 else f"{t:.0f}" for t in found[stage]) for stage in stages), f"{found['rate']:,.0f}", f"{memory:.1f}"]
+        yield [
+            shape,
+            *(" / ".join(f"{t:.2g}" if t < 10 else f"{t:.0f}" for t in found[stage]) for stage in stages),
+            f"{found['rate']:,.0f}",
+            f"{memory:.1f}",
+        ]
 
 
 def commands(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
@@ -75,7 +80,9 @@ def commands(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         samples = "samples" if changes["kind"] == "tables" else "samples.npz"
         yield row(f"{shape}: whole run", *([*main, *config, f"--workdir={run}{again}"] for again in ("", "-again")))
         yield row(f"{shape}: sample 1,000", [*main, "--mode=sample", f"--workdir={run}", "--count=1000"])
-        yield row(f"{shape}: evaluate", [*main, "--mode=evaluate", *config, f"--samples={run / samples}", f"--workdir={run}"])
+        yield row(
+            f"{shape}: evaluate", [*main, "--mode=evaluate", *config, f"--samples={run / samples}", f"--workdir={run}"]
+        )
         source = changes.get("data.child") or changes["data.train"]
         more = ["--count=8"] * (changes["kind"] == "tables")
         yield row(f"{shape}: impute", [*main, "--mode=impute", f"--workdir={run}", f"--input={source}", *more])
@@ -95,22 +102,39 @@ def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
     yield ["data", "method", "fit, s", "series or rows a second", "quality (real data's)"]
     given = dict(peer.split("=", 1) for peer in flags.peer)
-    for shape, rivals, ours in (("gunpoint", ["dgan"], ["default", "one-step"]), ("ncp", ["mostly", "par"], ["default"])):
+    for shape, rivals, ours in (
+        ("gunpoint", ["dgan"], ["default", "one-step"]),
+        ("ncp", ["mostly", "par"], ["default"]),
+    ):
         data = benchmark_inputs.write(shape, scratch)
         for method in [name for name in rivals if name in given] + ours:
             out = scratch / f"{shape}-{method}"
             out.mkdir()
             if method in given:
-                found = json.loads(timed([given[method], HERE / "benchmark_peers.py", method, json.dumps(data), out], out)[2].splitlines()[-1])
+                found = json.loads(
+                    timed([given[method], HERE / "benchmark_peers.py", method, json.dumps(data), out], out)[
+                        2
+                    ].splitlines()[-1]
+                )
             else:
                 found, _ = worker(shape, out, method)
             if shape == "gunpoint":
-                metrics, shown = fmd_jax.evaluate(data["data.train"], out / "samples.npz", data["data.test"]), ("fid", "cca", "tstr", "copies")
+                metrics = fmd_jax.evaluate(data["data.train"], out / "samples.npz", data["data.test"])
             else:
-                real, shown = (data["data.parent"], data["data.child"]), ("sed", "per_parent_error", "autocorrelation")  # type: ignore[assignment]
-                metrics = fmd_jax.evaluate(real, out / "samples", key="id", time="step")
-            quality = ", ".join(f"{name} {metrics[name]['generated']:.3g} ({metrics[name]['real']:.3g})" for name in shown)
-            yield [shape, method if method in given else f"fmd_jax, {method}", f"{found['fit'][0]:.1f}", f"{found['rate']:,.0f}", quality]
+                metrics = fmd_jax.evaluate(
+                    (data["data.parent"], data["data.child"]), out / "samples", key="id", time="step"
+                )
+            shown = [name for name in ("fid", "cca", "tstr", "sed", "per_parent_error", "copies") if name in metrics]
+            quality = ", ".join(
+                f"{name} {metrics[name]['generated']:.3g} ({metrics[name]['real']:.3g})" for name in shown
+            )
+            yield [
+                shape,
+                method if method in given else f"fmd_jax, {method}",
+                f"{found['fit'][0]:.1f}",
+                f"{found['rate']:,.0f}",
+                quality,
+            ]
 
 
 def main() -> None:
@@ -118,9 +142,15 @@ def main() -> None:
     parts = {part.__name__: part for part in (features, commands, scaling, peers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", type=studies.names, default=",".join(parts))
-    parser.add_argument("--shapes", type=studies.names, default="gunpoint,length-24,length-5000,channels-12,classes-60,ncp,columns-40,rows-2m")
+    parser.add_argument(
+        "--shapes",
+        type=studies.names,
+        default="gunpoint,length-24,length-5000,channels-12,classes-60,ncp,columns-40,rows-2m",
+    )
     parser.add_argument("--peer", action="append", default=[], help="dgan, par or mostly, = the Python that has it")
-    parser.add_argument("--keep", type=Path, help="a new folder for the inputs and samples, which are otherwise deleted")
+    parser.add_argument(
+        "--keep", type=Path, help="a new folder for the inputs and samples, which are otherwise deleted"
+    )
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (flags.keep or Path(temporary)).resolve()

@@ -32,7 +32,9 @@ def _tables(rng: np.random.Generator, parents: int, steps: int, columns: int) ->
     child = {"id": np.repeat(np.arange(parents), steps), "step": np.tile(np.arange(steps), parents)}
     for i in range(columns):
         values = (_wandering(rng, (parents, steps)) + level[:, None]).ravel()
-        child[f"c{i}"] = np.exp(values).round(2) if i % 2 else np.array(list("abcde"))[np.digitize(values, [-1.5, -0.5, 0.5, 1.5])]
+        child[f"c{i}"] = (
+            np.exp(values).round(2) if i % 2 else np.array(list("abcde"))[np.digitize(values, [-1.5, -0.5, 0.5, 1.5])]
+        )
     return pd.DataFrame({"id": np.arange(parents), "level": level}), pd.DataFrame(child)
 
 
@@ -40,7 +42,10 @@ def write(shape: str, folder: Path) -> dict[str, str]:
     """Write an input's files; return the config fields that name them."""
     rng = np.random.default_rng(0)
     if shape == "gunpoint":
-        return {"kind": "series", **dict(zip(("data.train", "data.test"), map(str, ucr.locate("GunPoint")), strict=True))}
+        return {
+            "kind": "series",
+            **dict(zip(("data.train", "data.test"), map(str, ucr.locate("GunPoint")), strict=True)),
+        }
     if shape in SERIES:
         cases, steps, channels, classes = SERIES[shape]
         y = np.arange(cases) % classes
@@ -48,7 +53,14 @@ def write(shape: str, folder: Path) -> dict[str, str]:
         np.savez(folder / f"{shape}.npz", X=x, y=y)
         return {"kind": "series", "data.train": str(folder / f"{shape}.npz")}
     paths = {f"data.{name}": folder / f"{shape}-{name}.csv" for name in ("parent", "child")}
-    for path, frame in zip(paths.values(), simulate("ncp") if shape == "ncp" else _tables(rng, *TABLES[shape]), strict=True):
+    for path, frame in zip(
+        paths.values(), simulate("ncp") if shape == "ncp" else _tables(rng, *TABLES[shape]), strict=True
+    ):
         with table_files.writer(path) as append:
             append(frame)
-    return {"kind": "tables", "data.key": "id", "data.time": "step", **{name: str(path) for name, path in paths.items()}}
+    return {
+        "kind": "tables",
+        "data.key": "id",
+        "data.time": "step",
+        **{name: str(path) for name, path in paths.items()},
+    }

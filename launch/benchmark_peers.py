@@ -52,7 +52,9 @@ def mostly(parent: pd.DataFrame, child: pd.DataFrame, out: Path) -> Sampler:
     from mostlyai import engine
 
     workspace = out / "workspace"
-    engine.split(child[["id", "state"]], ctx_data=parent, tgt_context_key="id", ctx_primary_key="id", workspace_dir=workspace)
+    engine.split(
+        child[["id", "state"]], ctx_data=parent, tgt_context_key="id", ctx_primary_key="id", workspace_dir=workspace
+    )
     for step in (engine.analyze, engine.encode, engine.train):
         step(workspace_dir=workspace)
 
@@ -70,9 +72,14 @@ def _numbered(rows: pd.DataFrame) -> pd.DataFrame:
 def main(name: str, data: dict[str, str], out: Path) -> None:
     """Fit, sample twice, write the samples, and print the times."""
     series = name == "dgan"
-    inputs = [np.load(data["data.train"])[part] for part in "Xy"] if series else [pd.read_csv(data[f"data.{part}"]) for part in ("parent", "child")]
+    inputs = (
+        [np.load(data["data.train"])[part] for part in "Xy"]
+        if series
+        else [pd.read_csv(data[f"data.{part}"]) for part in ("parent", "child")]
+    )
     started = time.perf_counter()
-    sample = {"dgan": dgan, "par": par, "mostly": mostly}[name](*inputs, out)  # type: ignore[operator]
+    peers: dict[str, Callable[..., Sampler]] = {"dgan": dgan, "par": par, "mostly": mostly}
+    sample = peers[name](*inputs, out)
     fit = time.perf_counter() - started
     sample(10)
     started = time.perf_counter()

@@ -28,7 +28,9 @@ def main(changes: dict[str, Any], out: Path, option: str = "") -> None:
 
     import fmd_jax
 
-    config = fmd_jax.config.override(fmd_jax.config.find(changes["kind"]), changes | ({"sample.steps": 1} if option == "one-step" else {}))
+    config = fmd_jax.config.override(
+        fmd_jax.config.find(changes["kind"]), changes | ({"sample.steps": 1} if option == "one-step" else {})
+    )
     job = stage("read", lambda: side.Job(config), 1)
     model = stage("fit", job.fit, 1)
     drawn = stage("sample", model.sample)

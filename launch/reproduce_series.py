@@ -46,7 +46,9 @@ class Study:
 
     def references(self) -> dict[str, Result]:
         """Real data, a copy and a Gaussian."""
-        return studies.cell(self.flags.out, f"{self.name}-references", configs.series(), lambda _: self.scorer.references)[0]
+        return studies.cell(
+            self.flags.out, f"{self.name}-references", configs.series(), lambda _: self.scorer.references
+        )[0]
 
     def run(self, settings: str, changes: dict[str, Any], seed: int, watched: bool = False) -> tuple[Result, Path]:
         """Train, sample and score. A `watched` run is scored during training too."""
@@ -62,7 +64,7 @@ class Study:
             model = fit.fit(self.job.train, self.job.form, config, watch=watch if watched else None)
             seconds, (x, y) = time.perf_counter() - started, model.sample(SAMPLES, seed)
             model.save(folder / "model")
-            np.savez(folder / "samples.npz", X=x.astype(np.float32), y=y)
+            np.savez(folder / "samples.npz", X=x.astype(np.float32), y=np.asarray(y))
             return self.scorer.score(self.scorer.prepare(SeriesSet(x[..., None], y))) | {"seconds": seconds}
 
         return studies.cell(self.flags.out, self.name + "-watched" * watched, config, compute)
@@ -135,9 +137,13 @@ def main() -> None:
     small = [study for study in everything if study.name in ("ecg200", "gunpoint")]
     sweeps = {f"{field}={value}": {field: value} for field, values in SWEEPS.items() for value in values}
     for settings in flags.settings:
-        tables = {"tables": (everything, {settings: {}}), "ablations": (small, ABLATIONS), "sweeps": (small, sweeps)}
+        tables: dict[str, Any] = {
+            "tables": (everything, {settings: {}}),
+            "ablations": (small, ABLATIONS),
+            "sweeps": (small, sweeps),
+        }
         for part in [part for part in tables if part in flags.parts]:
-            rows = [row for study in tables[part][0] for row in study.rows(settings, tables[part][1])]  # type: ignore[arg-type]
+            rows = [row for study in tables[part][0] for row in study.rows(settings, tables[part][1])]
             studies.publish(flags.out / f"{settings}-{part}.md", studies.markdown(("set", "method", *METRICS), rows))
         if "sweeps" in flags.parts:
             draw_sensitivity(small, settings, flags.out / f"{settings}-sensitivity.png")

@@ -40,7 +40,9 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
 
     def score(config: Any, _: Path) -> Result:
         model = fit.fit(job.tables, job.flat, config)
-        drawn = relational.link(*model.sample(max(500, len(job.tables.parent)), config.seed), list(job.tables.child_key), job.tables.time)
+        drawn = relational.link(
+            *model.sample(max(500, len(job.tables.parent)), config.seed), list(job.tables.child_key), job.tables.time
+        )
         prepared = scorer().prepare(drawn)
         return scorer().score(prepared) | {"envelope": envelope(prepared)}
 
@@ -48,11 +50,16 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
     for variant in flags.variants:
         each = [configs.resolve(base, VARIANTS[variant], seed, flags.steps) for seed in range(flags.seeds)]
         found[variant] = [studies.cell(flags.out, name, config, functools.partial(score, config))[0] for config in each]
-    references, _ = studies.cell(flags.out, f"{name}-references", base, lambda _: scorer().references | {"envelope": envelope(scorer().real)})
+    references, _ = studies.cell(
+        flags.out, f"{name}-references", base, lambda _: scorer().references | {"envelope": envelope(scorer().real)}
+    )
     real = references.pop("envelope")
     figure, ((axes,),) = studies.panels(1, 1)
     grid, analytic = np.linspace(0, 0.5, len(real)), job.analytic_envelope(2 * len(real) - 2)
-    curves = {"real": real, **{variant: np.mean([r["envelope"] for r in results], 0) for variant, results in found.items()}}
+    curves = {
+        "real": real,
+        **{variant: np.mean([r["envelope"] for r in results], 0) for variant, results in found.items()},
+    }
     for label, curve in (curves | ({} if analytic is None else {"analytic": analytic})).items():
         axes.semilogy(grid[1:], curve[1:], label=label, linewidth=2 if label == "real" else 1)
     axes.set(title=name, xlabel="frequency", ylabel="mean envelope")
@@ -68,7 +75,10 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
         return f"{scipy.stats.ttest_ind(*sides, equal_var=False).pvalue:.2g}"
 
     everything = found | {label: [scores] for label, scores in references.items()}
-    return [[name, label, *(studies.summary([r[metric] for r in results]) for metric in METRICS), p_value(label)] for label, results in everything.items()]
+    return [
+        [name, label, *(studies.summary([r[metric] for r in results]) for metric in METRICS), p_value(label)]
+        for label, results in everything.items()
+    ]
 
 
 def main() -> None:
@@ -76,12 +86,16 @@ def main() -> None:
     parser = studies.parser(__doc__, "runs/tables-study")
     parser.add_argument("--chains", type=studies.names, default="ncp4,ncp7,ncp12,ssp4,ssp7,ssp12", help="kind and K")
     parser.add_argument("--real", type=studies.names, action="append", default=[], help="PARENT,CHILD,KEY,TIME")
-    parser.add_argument("--variants", type=studies.names, default="envelope,power,none,independent", help=", ".join(VARIANTS))
+    parser.add_argument(
+        "--variants", type=studies.names, default="envelope,power,none,independent", help=", ".join(VARIANTS)
+    )
     flags = parser.parse_args()
     data = {name: configs.override(configs.find(name[:3]), {"data.states": name[3:]}) for name in flags.chains}
     for real in flags.real:
         fields = dict(zip(("parent", "child", "key", "time"), real, strict=True))
-        data[f"{Path(real[1]).resolve().parent.name}-{Path(real[1]).stem}"] = configs.override(configs.tables(), {"data": fields})
+        data[f"{Path(real[1]).resolve().parent.name}-{Path(real[1]).stem}"] = configs.override(
+            configs.tables(), {"data": fields}
+        )
     for settings in flags.settings:
         rows = [row for name, config in data.items() for row in run(name, table_job.Job(config), settings, flags)]
         studies.publish(flags.out / f"{settings}.md", studies.markdown(("data", "method", *METRICS, "p"), rows))

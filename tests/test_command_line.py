@@ -131,7 +131,10 @@ def test_other_runs_and_files_are_never_overwritten(cli, data):
 
 def test_a_killed_run_resumes_to_the_same_model(cli, data):
     flags = ["--mode=train", *SERIES, "--config.train.steps=640"]
-    code = "import sys, fmd_jax.main, fmd_jax.training.loop as l; l.SECONDS_BETWEEN_CHECKPOINTS = 0; fmd_jax.main.main(sys.argv[1:])"
+    code = (
+        "import sys, fmd_jax.main, fmd_jax.training.loop as l; l.SECONDS_BETWEEN_CHECKPOINTS = 0; "
+        "fmd_jax.main.main(sys.argv[1:])"
+    )
     process = subprocess.Popen([sys.executable, "-c", code, *flags, "--workdir=broken"])
     while process.poll() is None and not Path("broken/checkpoints/training").exists():
         time.sleep(0.01)
@@ -164,7 +167,10 @@ def test_bundled_configs_name_data_and_tune_nothing():
 
 
 def test_importing_and_help_load_nothing_heavy():
-    code = "import sys, fmd_jax.main; fmd_jax.main.main(['--help']); print({'jax', 'pandas', 'sklearn'} & set(sys.modules))"
+    code = (
+        "import sys, fmd_jax.main; fmd_jax.main.main(['--help']); "
+        "print({'jax', 'pandas', 'sklearn'} & set(sys.modules))"
+    )
     printed = python("-c", code)
     assert "--workdir" in printed
     assert printed.endswith("set()\n")
@@ -178,7 +184,10 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
     python("-c", f"from setuptools import build_meta; build_meta.build_wheel({str(tmp_path)!r})")
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     monkeypatch.chdir(tmp_path)
-    code = "import fmd_jax.main, fmd_jax.config as c; c.find('paper/ncp'); print(c.__file__); fmd_jax.main.main(['--config=gunpoint', '--config.train.steps=32', '--workdir=run'])"
+    code = (
+        "import fmd_jax.main, fmd_jax.config as c; c.find('paper/ncp'); print(c.__file__); "
+        "fmd_jax.main.main(['--config=gunpoint', '--config.train.steps=32', '--workdir=run'])"
+    )
     assert python("-c", code, PYTHONPATH=str(tmp_path / "site")).startswith(str(tmp_path / "site"))
     assert fmd_jax.read_series(tmp_path / "run/samples.tsv")[0].shape == (50, 150)
     assert (tmp_path / "run/report.html").exists()

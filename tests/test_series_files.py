@@ -25,7 +25,10 @@ SPELLINGS = {
     "long.csv": "ID,Time,label,value\n" + LONG.format(10, 20, 30),
     "months.csv": "id,date,class,value\n" + LONG.format("31/01/2024", "29/02/2024", "31/03/2024"),
     "plain.ts": "# é\n@problemName p\n@classLabel true 1 2\n@data\n1.5,2,-3.25:1\n4,?,6:2\n7,8.5:1\n",
-    "stamps.ts": "@timeStamps True\n@classLabel true 1 2\n@DATA\n(0:1,1.5),(0:2,2),(0:3,-3.25):1\n(0:1,4),(0:2,?),(0:3,6):2\n(0:1,7),(0:2,8.5):1\n",
+    "stamps.ts": (
+        "@timeStamps True\n@classLabel true 1 "
+        "2\n@DATA\n(0:1,1.5),(0:2,2),(0:3,-3.25):1\n(0:1,4),(0:2,?),(0:3,6):2\n(0:1,7),(0:2,8.5):1\n"
+    ),
     "flat.arff": ARFF + "1.5,2,-3.25,1\n4,?,6,2\n7,8.5,?,1\n",
 }
 
@@ -57,7 +60,10 @@ def test_every_format_gives_the_same_arrays_and_is_written_back(tmp_path, name):
 
 def test_channels_and_text_labels(tmp_path):
     expected, labels = np.arange(12.0).reshape(3, 2, 2).transpose(0, 2, 1), ["007", "NA", "é<b>"]
-    relational = "@relation r\n@attribute r relational\n@attribute a numeric\n@attribute b numeric\n@end r\n@attribute c {007,NA,é<b>}\n@data\n"
+    relational = (
+        "@relation r\n@attribute r relational\n@attribute a numeric\n@attribute b numeric\n@end r\n@attribute c "
+        "{007,NA,é<b>}\n@data\n"
+    )
     texts = {
         "a.ts": "@classLabel true 007 NA é<b>\n@data\n0,1:2,3:007\n4,5:6,7:NA\n8,9:10,11:é<b>\n",
         "a.arff": relational + "'0,1\\n2,3',007\n'4,5\\n6,7',NA\n'8,9\\n10,11',é<b>\n",

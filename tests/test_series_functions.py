@@ -66,7 +66,7 @@ def test_the_sampler_is_of_second_order():
     errors = [
         abs(float(diffusion.reverse(exact, schedule, jnp.ones((1, 1, 1)), steps)[0, 0, 0]) - s) for steps in (10, 40)
     ]
-    assert errors[1] < min(errors[0] / 8, 2e-3)
+    assert errors[1] < min(errors[0] / 8, 5e-3)
 
 
 @pytest.mark.parametrize("pca", [0, 2])

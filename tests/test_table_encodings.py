@@ -137,6 +137,8 @@ def test_modes_separate_a_mixture():
     values = pd.Series(np.concatenate([RNG.normal(0, 1, 700), RNG.normal(20, 1, 300)]))
     codes = encoding(values).encode(values, "c").codes[0]
     assert not set(codes[:700]) & set(codes[700:])
+    drawn = encoding(values).codec.decode(np.zeros(10_000, int), RNG.logistic(0, 3**0.5 / np.pi, 10_000))
+    assert np.mean((drawn > 5) & (drawn < 15)) < 0.003
 
 
 @pytest.mark.parametrize(

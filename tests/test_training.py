@@ -116,7 +116,10 @@ def check_four_devices():
 
 
 def test_four_devices_give_the_results_of_one():
-    code = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); import test_training; test_training.check_four_devices()"
+    code = (
+        f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); import test_training; "
+        "test_training.check_four_devices()"
+    )
     python("-c", code, XLA_FLAGS="--xla_force_host_platform_device_count=4", JAX_PLATFORMS="cpu")
 
 

@@ -30,14 +30,16 @@ def read_ts(path: Path) -> Parsed:
     )
     if regression:
         raise InputError(f"{path} has regression targets, but labels must be classes; bin the targets or remove them")
-    body, cases, labels = lines[start + 1 :], [], []
+    body, labels = lines[start + 1 :], []
+    cases: list[list[list[str]]] = []
     for number, line in body:
         channels = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
         if labelled:
             labels.append(channels.pop())
         if not channels or (cases and len(channels) != len(cases[0])):
             raise InputError(
-                f"{path}, line {number}: {len(channels)} channels, unlike the other series; is the line or its label cut off?"
+                f"{path}, line {number}: {len(channels)} channels, unlike the other series; "
+                "is the line or its label cut off?"
             )
         cases.append([channel.split(",") for channel in channels])
     sizes = np.array([[len(channel) for channel in case] for case in cases])

@@ -37,7 +37,7 @@ class Clock:
         if self.unit in ("number", "nanosecond"):
             return count
         if self.unit == "weekday":
-            days = np.busday_offset("1970-01-01", count)
+            days = np.busday_offset(np.datetime64("1970-01-01"), count)
         else:
             days = (count + (self.unit == "month end")).astype("M8[M]").astype("M8[D]") - (self.unit == "month end")
         return days.astype("M8[ns]").view(np.int64) + self.offset
@@ -83,7 +83,8 @@ def _counts(unit: str, stamps: Ticks) -> Ticks:
 def _stamps(column: pd.Series, place: str, order: str, decimals: int) -> tuple[Ticks, dates.Spelling | None]:
     if column.isna().any():
         raise InputError(
-            f"{place} is empty in {column.isna().sum():,} rows, the first being row {column.isna().argmax() + 1}; fill or drop them"
+            f"{place} is empty in {column.isna().sum():,} rows, the first being row {column.isna().argmax() + 1}; "
+            "fill or drop them"
         )
     if column.dtype.kind in "iuf":
         if not np.isfinite(column.to_numpy(float)).all():
@@ -121,9 +122,12 @@ def fit(column: pd.Series, place: str, order: str = "") -> tuple[Clock, Ticks]:
     ):
         column = pd.Series(numbers.parse(numbers.as_texts(column.astype(str)), ".", lambda i: f"{place}, row {i + 1}"))
         column = column.astype(np.int64) if (column % 1 == 0).all() else column
-    if column.dtype.kind in "iu" and column.notna().all() and column.between(19000101, 21001231).all():
-        if pd.to_datetime(column.drop_duplicates().astype(str), format="%Y%m%d", errors="coerce").notna().all():
-            column = column.astype(str)
+    eight_digits = column.dtype.kind in "iu" and column.notna().all() and column.between(19000101, 21001231).all()
+    if (
+        eight_digits
+        and pd.to_datetime(column.drop_duplicates().astype(str), format="%Y%m%d", errors="coerce").notna().all()
+    ):
+        column = column.astype(str)
     decimals = 0
     if column.dtype.kind == "f":
         values = column.dropna().to_numpy(float)

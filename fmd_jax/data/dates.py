@@ -68,7 +68,8 @@ def _nanoseconds(moments: pd.Series, place: str) -> Int[np.ndarray, " row"]:
         return moments.dt.as_unit("ns").to_numpy().view(np.int64)
     except (pd.errors.OutOfBoundsDatetime, OverflowError):
         raise InputError(
-            f"{place} has dates from {moments.min()} to {moments.max()}; they must lie in 1678 to 2261, so leave placeholders empty"
+            f"{place} has dates from {moments.min()} to {moments.max()}; "
+            "they must lie in 1678 to 2261, so leave placeholders empty"
         ) from None
 
 
@@ -123,7 +124,8 @@ def _read_text(
     for rival in rivals:
         if not failures[rival].any() and not readings[rival].equals(readings[form]):
             raise InputError(
-                f"{place}: in {first!r} either the day or the month may come first; set config.data.date_order to 'dmy' or 'mdy'"
+                f"{place}: in {first!r} either the day or the month may come first; "
+                "set config.data.date_order to 'dmy' or 'mdy'"
             )
     padded = not numbers.matches(numbers.as_texts(bare), r"(.*[^\d:])?\d[/. :,-]").any()
     digits = len(re.sub(_ZONE, r"\1", max(texts.dropna(), key=len)).rpartition(".")[2])

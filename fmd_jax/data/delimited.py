@@ -79,7 +79,7 @@ def open_sheet(path: Path, decimal: str = "") -> Sheet:
         split = collections.Counter(width for width in widths if width > 1)
         return (
             max(split.values())
-            if split and (2 * split.total() > len(widths) or widths[-1] > 1 and len(widths) < 6)
+            if split and (2 * split.total() > len(widths) or (widths[-1] > 1 and len(widths) < 6))
             else 0
         )
 
@@ -138,7 +138,8 @@ def read_cells(sheet: Sheet, wanted: Sequence[str] = ()) -> pd.DataFrame:
         first = uneven[0]
         number = line + 1 + body[: max(f"\n{body}\n".find(f"\n{first.text}\n"), 0)].count("\n")
         raise InputError(
-            f"{sheet.path}, line {number}: {first.actual_columns} cells where the header (line {line}) has {len(names)}, "
+            f"{sheet.path}, line {number}: {first.actual_columns} cells where the header (line {line}) has "
+            f"{len(names)}, "
             f"in {first.text[:60]!r}; mend or remove the {len(uneven)} such line(s)"
         )
     frame = pa.table([pc.utf8_trim_whitespace(column) for column in table.columns], places).to_pandas()

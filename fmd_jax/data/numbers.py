@@ -1,6 +1,7 @@
 """Numbers written as text, with a decimal point or a decimal comma."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from fmd_jax.errors import InputError
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none")
 _OTHER_MARK = {".": ",", ",": "."}
-Texts = pa.Array | pa.ChunkedArray
+Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def as_texts(cells: pd.Series | np.ndarray | list[str]) -> Texts:
@@ -48,7 +49,8 @@ def decimal_mark(columns: Iterable[Texts], separator: str, place: str) -> str:
                 doubtful = marked[0].as_py()
     if doubtful and len(evidence) != 1:
         raise InputError(
-            f"{place}: {doubtful!r} may hold a decimal mark or a thousands separator; set config.data.decimal to '.' or ','"
+            f"{place}: {doubtful!r} may hold a decimal mark or a thousands separator; "
+            "set config.data.decimal to '.' or ','"
         )
     return "," if evidence == {","} else "."
 
@@ -58,7 +60,8 @@ def parse(texts: Texts, mark: str, place: Callable[[int], str]) -> Float[np.ndar
     if not (good := spelt_with(texts, mark)).all():
         cell = int(good.argmin())
         raise InputError(
-            f"{place(cell)}: {texts[cell].as_py()[:40]!r} is not a number; correct it, or leave the cell empty for a gap"
+            f"{place(cell)}: {texts[cell].as_py()[:40]!r} is not a number; "
+            "correct it, or leave the cell empty for a gap"
         )
     texts = pc.replace_substring_regex(texts, rf"[{_OTHER_MARK[mark]} '’\x{{a0}}\x{{202f}}]|^\+", "")
     values = np.asarray(pc.replace_substring(pc.replace_substring(texts, ",", "."), "−", "-").cast(pa.float64()), float)
@@ -78,6 +81,7 @@ def labels_from(cells: list[str] | pd.Series, mark: str = ".") -> np.ndarray:
     """Class labels: integers if all are whole numbers, however spelt, and otherwise the text as typed."""
     typed, texts = np.array([cell.strip() for cell in cells], object), as_texts(cells)
     if texts.null_count or are_codes(texts) or not spelt_with(texts, mark).all():
-        return np.where(typed == "", None, typed)  # type: ignore[call-overload]
+        typed[typed == ""] = None
+        return typed
     values = parse(texts, mark, lambda i: f"the label of series {i + 1}")
     return values.astype(np.int64) if (values % 1 == 0).all() else typed

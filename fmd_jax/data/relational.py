@@ -66,7 +66,8 @@ def _key_codes(tables: list[tuple[pd.DataFrame, tuple[Any, ...], str]]) -> list[
             codes = np.array([*(places.setdefault(text, len(places)) if text else -1 for text in spelt), -1])[codes]
             if (empty := codes < 0).any():
                 raise InputError(
-                    f"{place} has {empty.sum():,} rows with an empty {key[i]!r}, the first being row {empty.argmax() + 1}; fill or drop them"
+                    f"{place} has {empty.sum():,} rows with an empty {key[i]!r}, the first being row "
+                    f"{empty.argmax() + 1}; fill or drop them"
                 )
             parts.append(codes)
         combined = pd.factorize(combined * len(places) + np.concatenate(parts))[0]
@@ -112,7 +113,8 @@ def link(
         own, owner = _key_codes([(parent, parent_key, "the parent table"), (child, child_key, "the child table")])
         if (repeated := pd.Series(own).duplicated().to_numpy()).any():
             raise InputError(
-                f"the parent table has {repeated.sum():,} repeated keys, such as {_example(parent, parent_key, repeated)}; keep one row for each"
+                f"the parent table has {repeated.sum():,} repeated keys, such as "
+                f"{_example(parent, parent_key, repeated)}; keep one row for each"
             )
         if (orphans := owner >= len(parent)).any():
             raise InputError(

@@ -24,7 +24,8 @@ def _read_numpy(path: Path) -> tuple[Any, Any, Layout]:
         arrays = {"X": stored} if isinstance(stored, np.ndarray) else dict(stored)
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(
-            f"{path} is not a NumPy file of plain arrays (pickled objects are never loaded); save numbers, padded with NaN"
+            f"{path} is not a NumPy file of plain arrays (pickled objects are never loaded); "
+            "save numbers, padded with NaN"
         ) from None
     x = next((name for name in arrays if name.lower() in ("x", "data", "arr_0") or len(arrays) == 1), None)
     y = next((name for name in arrays if name.lower() in ("y", "labels", "arr_1")), None)

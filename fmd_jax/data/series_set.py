@@ -9,7 +9,10 @@ from jaxtyping import Bool, Float, Int
 
 from fmd_jax.errors import InputError, check_limit, listing
 
-_AXES = "series are (cases, time) or (cases, time, channels); pass aeon's channels-first arrays as x.transpose(0, 2, 1), and its lists as [case.T for case in x]"
+_AXES = (
+    "series are (cases, time) or (cases, time, channels); "
+    "pass aeon's channels-first arrays as x.transpose(0, 2, 1), and its lists as [case.T for case in x]"
+)
 
 
 class SeriesSet(NamedTuple):
@@ -52,7 +55,7 @@ class Form:
 
 def _numbers(x: Any, place: str) -> np.ndarray:
     if np.ma.isMaskedArray(x):
-        x = x.astype(float).filled(np.nan)
+        x = np.ma.filled(x.astype(float), np.nan)
     array = np.asarray(x)
     if array.dtype.kind in "biuf":
         return array
@@ -176,7 +179,8 @@ def check_comparable(train: SeriesSet, other: SeriesSet, name: str) -> None:
     """Refuse a set whose channels or classes are not those of `train`."""
     if other.values.shape[2] != train.values.shape[2]:
         raise InputError(
-            f"{name} has {other.values.shape[2]} channels but the training data has {train.values.shape[2]}; give matching files"
+            f"{name} has {other.values.shape[2]} channels but the training data has {train.values.shape[2]}; "
+            "give matching files"
         )
     if train.labels is not None:
         if other.labels is None:

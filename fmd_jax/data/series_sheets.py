@@ -50,7 +50,7 @@ def _first_series(sheet: Sheet) -> int | None:
         )
         if counting and len(steps) >= len(cells) - 2:
             return None
-        if _numeric_share(filled or cells[:1]) > 0.5 and (filled or widest == 1):
+        if _numeric_share(filled or cells[:1]) >= 0.5 and (filled or widest == 1):
             return line
         if len(filled) + 1 >= widest and len(head) > 1:
             return None
@@ -69,7 +69,7 @@ def _read_ucr(sheet: Sheet, first: int, labelled: bool, recording: bool, decimal
         return f"{sheet.path}, line {lines[row]}, column {cell - ends[row] + sizes[row] + 1 + labelled}"
 
     values = series_set.pad([row[:, None] for row in np.split(numbers.parse(texts, mark, place), ends[:-1])])
-    layout = {"format": "ucr", "separator": sheet.separator}
+    layout: dict[str, Any] = {"format": "ucr", "separator": sheet.separator}
     if not labelled:
         # A recording runs down the file, unless it is written as one long line.
         if recording and len(values) > values.shape[1] > 1:
@@ -78,7 +78,7 @@ def _read_ucr(sheet: Sheet, first: int, labelled: bool, recording: bool, decimal
                 "separator": sheet.separator,
                 "columns": ["id", *(f"channel {i + 1}" for i in range(values.shape[1]))],
                 "names": Names("", "id", ""),
-            }  # type: ignore[dict-item]
+            }
         return values.transpose(2, 0, 1) if recording and len(values) > values.shape[1] else values, None, layout
     firsts = [cells[0] for cells in rows]
     labels = numbers.labels_from(firsts, mark)
@@ -86,7 +86,8 @@ def _read_ucr(sheet: Sheet, first: int, labelled: bool, recording: bool, decimal
         labels.dtype == object and len(set(firsts)) == len(rows) > 3 and _numeric_share(firsts) == 1
     ):
         raise InputError(
-            f"{sheet.path}: the first column differs in nearly every row, so it is no class label; set config.data.label={NO_LABEL} if there are none"
+            f"{sheet.path}: the first column differs in nearly every row, so it is no class label; "
+            f"set config.data.label={NO_LABEL} if there are none"
         )
     return values, labels, layout
 
@@ -125,7 +126,8 @@ def _positions(times: pd.Series, case: np.ndarray, place: str, order: str) -> tu
     rows = pd.DataFrame({"case": case, "tick": ticks})
     if (repeated := rows.duplicated()).any():
         raise InputError(
-            f"{place}: {repeated.sum():,} rows repeat a time within their series, such as {times[repeated].iloc[0]}; is config.data.id right?"
+            f"{place}: {repeated.sum():,} rows repeat a time within their series, such as {times[repeated].iloc[0]}; "
+            "is config.data.id right?"
         )
     by_case = rows.groupby("case")["tick"]
     offsets, gaps = (
@@ -167,7 +169,8 @@ def _read_frame(
         return values[..., None], labels, layout
     if names.id == "" and not recording:
         raise InputError(
-            f"{path} has the time column {names.time!r} but no id; set config.data.id, or config.data.cut for one long recording"
+            f"{path} has the time column {names.time!r} but no id; "
+            "set config.data.id, or config.data.cut for one long recording"
         )
     case = (
         np.zeros(len(frame), int)
@@ -176,7 +179,8 @@ def _read_frame(
     )
     if (case < 0).any():
         raise InputError(
-            f"{path}: {names.id!r} is empty in {(case < 0).sum():,} rows, the first being row {case.argmin() + 1}; fill or drop them"
+            f"{path}: {names.id!r} is empty in {(case < 0).sum():,} rows, the first being row {case.argmin() + 1}; "
+            "fill or drop them"
         )
     if names.time == "":
         step = pd.Series(case).groupby(case).cumcount().to_numpy()
@@ -198,7 +202,8 @@ def _read_frame(
         firsts = labels[np.unique(case, return_index=True)[1]]
         if (changing := (labels != firsts[case]) & ~pd.isna(firsts[case])).any():
             raise InputError(
-                f"{path}, row {changing.argmax() + 1}: {names.label!r} changes within a series; give each series one label, or drop the column"
+                f"{path}, row {changing.argmax() + 1}: {names.label!r} changes within a series; "
+                "give each series one label, or drop the column"
             )
         labels = firsts
     if names.id == "":

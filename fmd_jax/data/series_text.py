@@ -59,6 +59,12 @@ def _arff_header(steps: int, relational: bool, classes: tuple[Any, ...] | None) 
     return ["@relation samples", *attributes, *target, "@data"]
 
 
+def _labelled(line: str, label: Any, layout: dict[str, Any]) -> str:
+    if layout["format"] == "ucr":
+        return f"{_quoted(label, layout['separator'])}{layout['separator']}{line}"
+    return f"{line}:{label}" if layout["format"] == "ts" else f"{line},{_arff_name(label)}"
+
+
 def write(
     path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any], classes: tuple[Any, ...] | None, ragged: bool
 ) -> None:
@@ -68,24 +74,16 @@ def write(
             _, steps, channels = block.values.shape
             if layout["format"] == "ts":
                 header, lines = _ts_header(steps, channels, classes, ragged), _lines(block, ",", ":", "?", padded=False)
-                template, spell = "{0}:{1}", str
             elif layout["format"] == "arff":
                 header, lines = (
                     _arff_header(steps, layout["relational"], classes),
                     _lines(block, ",", "\\n", "?", padded=True),
                 )
-                lines, template, spell = (
-                    [f"'{line}'" for line in lines] if layout["relational"] else lines,
-                    "{0},{1}",
-                    _arff_name,
-                )  # type: ignore[assignment]
+                lines = [f"'{line}'" for line in lines] if layout["relational"] else lines
             else:
-                separator = layout["separator"]
-                header, lines = [], _lines(block, separator, "", "NaN", padded=True)
-                template, spell = f"{{1}}{separator}{{0}}", lambda label, mark=separator: _quoted(label, mark)  # type: ignore[assignment, misc]
+                header, lines = [], _lines(block, layout["separator"], "", "NaN", padded=True)
             if block.labels is not None:
                 lines = [
-                    template.format(line, spell(label))
-                    for line, label in zip(lines, block.labels.tolist(), strict=True)
+                    _labelled(line, label, layout) for line, label in zip(lines, block.labels.tolist(), strict=True)
                 ]
             stream.writelines(f"{line}\n" for line in [*header * (i == 0), *lines])

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet
 
 from fmd_jax import files
 from fmd_jax.data import delimited, numbers
@@ -47,8 +48,6 @@ def _typed(cells: pd.Series, texts: numbers.Texts, mark: str, place: str) -> pd.
 
 def read_parquet(path: Path) -> pd.DataFrame:
     """A Parquet file as a frame; a named index becomes columns."""
-    import pyarrow.parquet
-
     try:
         shape = pyarrow.parquet.read_metadata(path)
         check_limit("cells in a table", shape.num_rows * shape.num_columns, f"use a part of {path}")
@@ -92,11 +91,10 @@ def read_table(
 def writer(path: Path, separator: str = "") -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that appends frames to a new file, in the format that its suffix names."""
     with contextlib.ExitStack() as stack:
-        stream, parquet = stack.enter_context(path.open("wb")), []
+        stream = stack.enter_context(path.open("wb"))
+        parquet: list[pyarrow.parquet.ParquetWriter] = []
 
         def append_parquet(frame: pd.DataFrame) -> None:
-            import pyarrow.parquet
-
             table = pa.Table.from_pandas(frame, preserve_index=False)
             if not parquet:
                 parquet.append(stack.enter_context(pyarrow.parquet.ParquetWriter(stream, table.schema)))

@@ -17,7 +17,7 @@ from fmd_jax.evaluation import series_metrics, table_metrics
 REAL, GENERATED, OTHER = "#1f6fb2", "#e07b00", "#444444"
 MOST_PANELS = 8
 # Users' labels stay text: no mathematics between dollar signs, and the browser's fonts for every script.
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "fmd_jax",
@@ -144,7 +144,8 @@ def table_sections(
     """Four figures for each of the first child columns."""
     envelopes = Section(
         "Spectral envelopes",
-        "Means over parents; numbers are taken by decile. Estimates lie above an analytic envelope, real and generated alike.",
+        "Means over parents; numbers are taken by decile. "
+        "Estimates lie above an analytic envelope, real and generated alike.",
         [],
     )
     marginals = Section("Values", "The share of rows in each category or real decile.", [])

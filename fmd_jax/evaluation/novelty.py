@@ -19,7 +19,7 @@ def distinct(x: Signals) -> Int[np.ndarray, " distinct"]:
 def nearest(
     x: Signals, reference: Signals, themselves: Int[np.ndarray, " case"] | None = None
 ) -> tuple[Float[np.ndarray, " case"], Int[np.ndarray, " case"]]:
-    """The least Euclidean distance over small shifts, and to which reference series. Each ignores one if `themselves` says so."""
+    """The least Euclidean distance over small shifts, and to which reference series, other than `themselves`."""
     length = x.shape[1]
     reach = min(MOST_SHIFT, length // 20)
     # Centring keeps the expansion of |a - b|^2 accurate in float32.

@@ -4,7 +4,7 @@ Both are fitted with a fixed seed to real training data alone, so they are the s
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -78,10 +78,10 @@ class _ProbeTask:
         }
 
 
-def _look(classes: int, params: wgan.Params, x: Array) -> tuple[Array, tuple[Array, Array]]:
+def _look(classes: int, params: wgan.Params, x: Array) -> tuple[Any, Any]:
     return Classifier(classes).apply({"params": params["classifier"]}, x), Encoder().apply(
         {"params": params["encoder"]}, x
-    )  # type: ignore[return-value]
+    )
 
 
 @devices.program("classes")
@@ -123,7 +123,7 @@ def fit(x: Signals, codes: Int[np.ndarray, " case"], classes: int) -> Probes:
         seed=0,
         over=jax.local_devices()[:1],
         label="scoring",
-    )  # type: ignore[arg-type]
+    )
     return Probes(fitted, classes)
 
 

@@ -1,4 +1,4 @@
-"""SDD and SED of Sequential RC-TGAN's paper, with marginals, autocorrelation and copying. docs/metrics.md defines them."""
+"""SDD and SED of Sequential RC-TGAN's paper, with marginals, autocorrelation and copying."""
 
 import functools
 import math
@@ -224,7 +224,7 @@ class Scorer:
 
     @functools.cached_property
     def references(self) -> dict[str, Scores]:
-        """One real half against the other, a copy of the real tables, and the real values with their order destroyed."""
+        """One real half against the other, a copy of the real tables, and the real values shuffled."""
         half, other = self.real.take(slice(0, None, 2)), self.real.take(slice(1, None, 2))
         copy = self.score(self.real) | {"copies": self._copies(half, half)}
         real = self.score(other, half) if len(other.valid) else dict.fromkeys(copy, math.nan)

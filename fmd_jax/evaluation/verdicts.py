@@ -25,7 +25,7 @@ def _judge(
     reason: str,
     badness: str,
 ) -> Verdict:
-    """`badness` is "ratio", "excess" or "shortfall" of the generated score against the real one, or "low" for its negative."""
+    """`badness` is "ratio", "excess" or "shortfall" against the real score, or "low" for minus the generated one."""
     ours, real = scores["generated"], scores["real"]
     if ours is None or (real is None and badness != "low"):
         return Verdict(

@@ -18,8 +18,14 @@ if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
 
 
-def _options(config: ConfigDict) -> dict[str, Any]:
-    return {name: config.data[name] for name in ("label", "id", "time", "cut", "decimal", "date_order")}
+def _options(config: ConfigDict, cut: bool = True) -> dict[str, Any]:
+    names = ("label", "id", "time", "decimal", "date_order", *["cut"] * cut)
+    return {name: config.data[name] for name in names}
+
+
+def _state_paths(model: SeriesModel, series: SeriesSet) -> np.ndarray:
+    some = series.take(np.linspace(0, len(series.values) - 1, 24).astype(int))
+    return model.state_paths(some.values[np.argsort(series_set.classes_of(some)[1], kind="stable")])
 
 
 class Job:
@@ -49,8 +55,7 @@ class Job:
 
     def read_samples(self, path: Path, cut: bool = True) -> SeriesSet:
         """Other series, which must be comparable with the training set."""
-        options = _options(self.config) | ({} if cut else {"cut": 0})
-        series = series_files.read(path, **options)[0]
+        series = series_files.read(path, **_options(self.config, cut))[0]
         series_set.check_comparable(self.train, series, str(path))
         return series
 
@@ -68,10 +73,7 @@ class Job:
         scorer = series_metrics.Scorer(self.train, self.test)
         prepared = scorer.prepare(samples)
         metrics = entry.side_by_side(scorer.score(prepared), scorer.references)
-        paths = {}
-        for name, series in (("real", self.train), ("generated", samples)) if model else ():
-            some = series.take(np.linspace(0, len(series.values) - 1, 24).astype(int))
-            paths[name] = model.state_paths(some.values[np.argsort(series_set.classes_of(some)[1], kind="stable")])  # type: ignore[union-attr]
+        paths = {"real": _state_paths(model, self.train), "generated": _state_paths(model, samples)} if model else {}
         sections = figures.series_sections(scorer, prepared, self.train.labels is not None, paths)
         sections += [figures.training_curves(model.notes["history"])] if model else []
         remark = "Beside the samples: real data, a copy of the training set, and a Gaussian for each class."
@@ -97,7 +99,8 @@ def write_samples(
     """Stream samples to their file; return the first block, for scoring."""
     if given:
         raise InputError("--input gives parents to a table model; to fill in series use --mode=impute")
-    total, first = int(model.length_counts.sum()) if count is None else count, []
+    total = int(model.length_counts.sum()) if count is None else count
+    first: list[SeriesSet] = []
     layout, spread = _layout(model), model.units.spread
 
     def blocks() -> Iterator[SeriesSet]:
@@ -120,7 +123,7 @@ def write_completed(
     model: SeriesModel, config: ConfigDict, workdir: Path, source: Path, steps: int | None, draws: int
 ) -> list[Path]:
     """Fill the gaps of the series in `source`, and forecast `steps` more; one file for each draw."""
-    series, form, layout = series_files.read(source, **_options(config) | {"cut": 0}, as_given=True)
+    series, form, layout = series_files.read(source, **_options(config, cut=False), as_given=True)
     lengths = series.lengths if model.design.ragged or steps else np.full(len(series.values), series.values.shape[1])
     padded = np.pad(series.values, ((0, 0), (0, steps or 0), (0, 0)), constant_values=np.nan)
     cases = [case[: length + (steps or 0)] for case, length in zip(padded, lengths, strict=True)]

@@ -110,7 +110,10 @@ class Job:
         metrics = entry.side_by_side(scorer.score(prepared), scorer.references)
         sections = figures.table_sections(scorer, prepared, self.analytic_envelope(scorer.steps))
         sections += [figures.training_curves(model.notes["history"])] if model else []
-        remark = "Beside the samples: one half of the real parents against the other, a copy, and the real values shuffled. For distances, lower is better."
+        remark = (
+            "Beside the samples: one half of the real parents against the other, a copy, and the real values "
+            "shuffled. For distances, lower is better."
+        )
         return metrics, report.render(self.name, remark, verdicts.for_tables(metrics), metrics, sections)
 
 

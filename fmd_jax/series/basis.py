@@ -13,6 +13,8 @@ import jax.scipy.fft
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from fmd_jax.arrays import Leaf
+
 Signal = Float[Array, "batch time channel"]
 Latent = Float[Array, "batch frequency channel"]
 
@@ -24,8 +26,8 @@ LEAST_POWER = 1e-8
 class Basis(NamedTuple):
     """The mean signal, and the variance of each cosine coefficient around it."""
 
-    mean: Float[Array, "time channel"]
-    power: Float[Array, "frequency channel"]
+    mean: Float[Leaf, "time channel"]
+    power: Float[Leaf, "frequency channel"]
 
 
 @functools.cache
@@ -85,7 +87,7 @@ def stretch(basis: Basis, length: int) -> Basis:
     """The same stationary spectrum for series of another length."""
     old, channels = basis.power.shape
     nearest = np.minimum(np.rint(np.arange(length) * old / length).astype(int), old - 1)
-    return Basis(np.zeros((length, channels), np.float32), np.asarray(basis.power)[nearest])  # type: ignore[arg-type]
+    return Basis(np.zeros((length, channels), np.float32), np.asarray(basis.power)[nearest])
 
 
 def is_aligned(x: Float[np.ndarray, "case time channel"], codes: Int[np.ndarray, " case"]) -> bool:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.series.basis import Latent
 
 Level = Float[Array, " batch"]
@@ -25,8 +26,8 @@ LEVELS = 50
 class Schedule(NamedTuple):
     """The base angle at levels 0, 1/50, .. 1, and each frequency's gain."""
 
-    angles: Float[Array, " level"]
-    gain: Float[Array, "frequency channel"]
+    angles: Float[Leaf, " level"]
+    gain: Float[Leaf, "frequency channel"]
 
 
 def linear_schedule(length: int, channels: int) -> Schedule:
@@ -50,7 +51,7 @@ def spectral_schedule(power: Float[Array, "frequency channel"], exponent: float)
     levels = np.arctan2(np.sin(angles)[:, None], np.cos(angles)[:, None] * some) @ weights / weights.sum() / (np.pi / 2)
     return Schedule(
         np.interp(np.linspace(0, 1, LEVELS + 1), levels, angles).astype(np.float32), gain.astype(np.float32)
-    )  # type: ignore[arg-type]
+    )
 
 
 def mixing(schedule: Schedule, level: Level) -> tuple[Latent, Latent, Latent]:

@@ -30,7 +30,7 @@ def teacher_pairs(
     chosen = rng.integers(len(codes), size=int(np.clip(MOST_VALUES // (steps * channels), 256, MOST_PAIRS)))
     process, params = devices.replicate((process, params), devices.local_mesh())
 
-    def chunk(ticket: np.ndarray, label: Array, length: Array) -> Examples:
+    def chunk(ticket: Array, label: Array, length: Array) -> Examples:
         clean, condition, noise = _generate_latents(
             jax.random.wrap_key_data(ticket), design, process, params, label, length, TEACHER_STEPS
         )

@@ -106,7 +106,13 @@ def _validation_distance(train: Signals, codes: np.ndarray, held: Signals) -> Ca
     return lambda signals: probes.frechet_distance(probe.read(signals)[1], reference)
 
 
-def fit(series: SeriesSet, form: Form, config: ConfigDict, checkpoints: Path | None = None, watch: selection.Watch | None = None) -> SeriesModel:
+def fit(
+    series: SeriesSet,
+    form: Form,
+    config: ConfigDict,
+    checkpoints: Path | None = None,
+    watch: selection.Watch | None = None,
+) -> SeriesModel:
     """`fit_series` for checked data. With a `checkpoints` folder, an interrupted fit resumes."""
     devices.enable_compile_cache()
     rng = np.random.default_rng(config.seed)

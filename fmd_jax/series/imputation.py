@@ -43,7 +43,9 @@ def complete(
         velocity = denoise(noisy, level)
         _, sin, _ = diffusion.mixing(process.schedule, level)
         doubt, white = jax.random.normal(step_key, (2, *x.shape))
-        guess = basis.decode(process.basis, diffusion.estimate_clean(process.schedule, noisy, velocity, level) + sin * doubt)
+        guess = basis.decode(
+            process.basis, diffusion.estimate_clean(process.schedule, noisy, velocity, level) + sin * doubt
+        )
         clean = basis.encode(process.basis, basis.condition(guess, x, known, process.basis.power * sin[0] ** 2))
         noise = generator.coloured_noise(design, process, white, path)
         return diffusion.forward(process.schedule, clean, noise, following)[0], None
@@ -120,13 +122,13 @@ def impute(
     each = functools.partial(devices.map_chunks, size=max(design.chunk_size(x.shape[1]) // 2, 1))
     repeated, lengths = np.tile(x, (draws, 1, 1)), np.tile(lengths, draws)
 
-    def errors(ticket: np.ndarray, series: Array, length: Array) -> Array:
+    def errors(ticket: Array, series: Array, length: Array) -> Array:
         fill_key, key = jax.random.split(jax.random.wrap_key_data(ticket))
         return _class_errors(
             key, design, process, params, _gaussian_fill(fill_key, process.basis, series), ~jnp.isnan(series), length
         )
 
-    def completion(ticket: np.ndarray, series: Array, label: Array, length: Array) -> Array:
+    def completion(ticket: Array, series: Array, label: Array, length: Array) -> Array:
         return _complete(jax.random.wrap_key_data(ticket), design, process, params, series, label, length)
 
     if codes is not None or design.classes == 1:

@@ -42,7 +42,7 @@ def generate_signals(
     """Any number of normalised series, in chunks of one size so that one program serves every count."""
     process, params = devices.replicate((process, params), devices.local_mesh())
 
-    def chunk(ticket: np.ndarray, label: Array, length: Array) -> Array:
+    def chunk(ticket: Array, label: Array, length: Array) -> Array:
         return _generate_chunk(ticket, design, process, params, label, length, steps)
 
     return devices.map_chunks(
@@ -107,7 +107,8 @@ class SeriesModel:
         if self.design.aligned or self.design.ragged:
             cause = "have unequal lengths" if self.design.ragged else "are aligned by position"
             raise InputError(
-                f"the training series {cause}, so the model knows nothing past step {trained}; ask for at most that, not {length}"
+                f"the training series {cause}, so the model knows nothing past step {trained}; "
+                f"ask for at most that, not {length}"
             )
         series_set.check_size(1, length, channels)
         longer = basis.stretch(self.process.basis, length)
@@ -155,7 +156,7 @@ class SeriesModel:
           length: steps in each series; by default drawn from the training lengths of its class.
         """
         blocks = list(self.stream(count, seed, steps, length))
-        labels = None if self.labels is None else np.concatenate([block.labels for block in blocks])  # type: ignore[misc]
+        labels = None if self.labels is None else np.concatenate([block.labels for block in blocks])
         return self.form.restore(SeriesSet(np.concatenate([block.values for block in blocks]), labels)), labels
 
     def impute(self, x: Any, y: Any = None, draws: int | None = None, seed: int = 0) -> Any:

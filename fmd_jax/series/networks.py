@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.series.basis import Signal
 from fmd_jax.series.diffusion import Level
 from fmd_jax.series.states import Windowing
@@ -18,9 +19,9 @@ from fmd_jax.training.layers import Linear, fourier_features, neighbours, rms_no
 class Condition(NamedTuple):
     """What a series is generated from, besides noise."""
 
-    label: Int[Array, " batch"]
-    path: Int[Array, "batch windows"]
-    length: Int[Array, " batch"]
+    label: Int[Leaf, " batch"]
+    path: Int[Leaf, "batch windows"]
+    length: Int[Leaf, " batch"]
 
 
 class Context(nn.Module):

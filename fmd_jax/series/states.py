@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.spectral import masks, windows
 
 KMEANS_ITERATIONS = 100
@@ -29,12 +30,12 @@ class Windowing(NamedTuple):
 class States(NamedTuple):
     """`chain` has one position if the data is not aligned; `pooled` is the paper's P-hat."""
 
-    centres: Float[Array, "state feature"]
-    masks: Float[Array, "state bin channel"]
-    majority_class: Int[Array, " state"]
-    first: Float[Array, "classes state"]
-    chain: Float[Array, "classes position state state"]
-    pooled: Float[Array, "state state"]
+    centres: Float[Leaf, "state feature"]
+    masks: Float[Leaf, "state bin channel"]
+    majority_class: Int[Leaf, " state"]
+    first: Float[Leaf, "classes state"]
+    chain: Float[Leaf, "classes position state state"]
+    pooled: Float[Leaf, "state state"]
 
 
 def _distances(

@@ -29,7 +29,7 @@ def modified_daniell(*half_widths: int) -> Float[np.ndarray, " width"]:
 
 def as_weights(smoothing: Weights | None) -> Float[Array, " width"]:
     """Smoothing weights as an array, checked as far as tracing allows."""
-    smoothing = [1.0] if smoothing is None else smoothing  # type: ignore[assignment]
+    smoothing = np.ones(1) if smoothing is None else smoothing
     weights = jnp.asarray(smoothing)
     if weights.ndim != 1 or len(weights) % 2 == 0:
         raise ValueError(f"smoothing must be a list of weights of odd length, not of shape {weights.shape}")

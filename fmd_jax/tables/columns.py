@@ -74,7 +74,7 @@ class Column:
         """The number of codes in each of this column's slots."""
         size = self.codec.size
         if size <= MOST_CODES:
-            return (size,) if size > 1 or getattr(self.codec, "intervals", 0) else ()
+            return (size,) if size > 1 or (isinstance(self.codec, Numeric) and self.codec.intervals) else ()
         digits = int(np.ceil(np.log(size) / np.log(MOST_CODES)))
         base = int(np.ceil(size ** (1 / digits)))
         return (-(-size // base ** (digits - 1)), *[base] * (digits - 1))
@@ -182,7 +182,7 @@ def fit(
         codec = categorical.fit(column, owner, options.parents, options.min_parents, bool(declared))
         if isinstance(column.dtype, pd.CategoricalDtype):
             dtype, emitted = "ordered" if column.dtype.ordered else dtype, set(codec.values)
-            categories = tuple(value for value in categorical.plain_values(column.dtype.categories) if value in emitted)  # type: ignore[assignment]
+            categories = tuple(value for value in categorical.plain_values(column.dtype.categories) if value in emitted)
         return Column(column.name, dtype, codec, None, categories)
     fitted = None
     if kind == "date":

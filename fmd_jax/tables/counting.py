@@ -44,7 +44,7 @@ def fill_withheld(slots: Slots, rng: np.random.Generator) -> Slots:
 def with_levels(
     vocabulary: Vocabulary, slots: Slots, first: Index
 ) -> tuple[Row, Float[np.ndarray, "slot row"], Float[np.ndarray, "slot row"]]:
-    """Rows with their levels, and the mean and count of those measured up to each. `first` is its parent's first row."""
+    """Rows with their levels, and the running mean and count of those measured since the row `first`."""
     levels, means, counts = (np.zeros(slots.codes.shape, np.float32) for _ in range(3))
     for slot, (code, position) in enumerate(zip(*slots, strict=True)):
         measured = np.asarray(vocabulary.measured)[slot, code] & (code >= 0)
@@ -57,7 +57,7 @@ def with_levels(
         total, seen = np.cumsum(own, dtype=float), np.cumsum(measured)
         counts[slot] = seen - (seen - measured)[first]
         means[slot] = (total - (total - own)[first]) / np.maximum(counts[slot], 1)
-    return Row(slots.codes, levels), means, counts  # type: ignore[arg-type]
+    return Row(slots.codes, levels), means, counts
 
 
 def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted: bool) -> Vocabulary:
@@ -77,13 +77,13 @@ def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted:
         np.arange(len(first)) > first,
     )
     for slot, ((column, radix), code, position) in enumerate(zip(owners, *slots, strict=True)):
-        modes = column.codec.intervals if column and isinstance(column.codec, Numeric) else 0
+        edges = column.codec.edges if column and isinstance(column.codec, Numeric) else ()
+        modes = len(edges[1:])
         seen, past = np.bincount(code, minlength=size), np.where(follows, np.roll(code, 1), size)
         interval[slot, :modes], measured[slot, : modes or radix] = True, True
         repeats = follows & (code < modes) & (code == past) & (position == np.roll(position, 1))
         repeats &= repeats.sum() >= 0.01 * len(code)
         if modes:
-            edges = column.codec.edges  # type: ignore[union-attr]
             centre = np.bincount(code, position, size) / np.maximum(seen, 1)
             spread = np.sqrt(np.bincount(code, (position - centre[code]) ** 2, size) / np.maximum(seen, 1))
             tables["low"][slot, :modes], tables["high"][slot, :modes] = edges[:-1], edges[1:]
@@ -117,7 +117,22 @@ def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted:
         persistence=persistence,
         innovation=innovation,
         **tables,
-    )  # type: ignore[arg-type]
+    )
+
+
+def dates_matter(children: Row, ticks: Index, first: Index) -> bool:
+    """Whether sequences move together at the same tick, clearly beyond chance (an F ratio on their changes)."""
+    later = np.flatnonzero(np.arange(len(first)) > first)
+    sizes = np.bincount(ticks[later])
+    groups = np.count_nonzero(sizes)
+    for code, level in zip(*map(np.asarray, children), strict=True) if groups > 1 else ():
+        for change in (level[later] - level[later - 1], 1.0 * (code[later] != code[later - 1])):
+            between = (np.bincount(ticks[later], change - change.mean()) ** 2 / np.maximum(sizes, 1)).sum() / (
+                groups - 1
+            )
+            if between > change.var() * (1.3 + 5 * np.sqrt(2 / groups)) + 1e-9:
+                return True
+    return False
 
 
 def fixed_by_date(codes: Int[np.ndarray, "slot row"], ticks: Index, span: int) -> Int[np.ndarray, "slot tick"]:

@@ -69,7 +69,7 @@ def _gap_table(schema: Schema, codes: int) -> Gaps:
     codec = schema.gap.codec
     assert isinstance(codec, Numeric)
     values = np.resize(np.nan_to_num(codec.mass_values), codes)
-    return Gaps(*(np.array(x, np.float32) for x in (values, codec.positions or (0, 1), codec.knots or (0, 1))))  # type: ignore[arg-type]
+    return Gaps(*(np.array(x, np.float32) for x in (values, codec.positions or (0, 1), codec.knots or (0, 1))))
 
 
 def _design(config: ConfigDict, schema: Schema, tables: Linked, statistics: Statistics, data: Sequences) -> Design:
@@ -83,7 +83,8 @@ def _design(config: ConfigDict, schema: Schema, tables: Linked, statistics: Stat
         periods=tuple(period for period in schema.clock.periods() if period < span),
         stamped=config.model.recurrent
         and span <= MOST_STAMPS
-        and min(len(tables.child) / (span + 1), len(tables.parent)) >= LEAST_PARENTS_FOR_A_STAMP,
+        and min(len(tables.child) / (span + 1), len(tables.parent)) >= LEAST_PARENTS_FOR_A_STAMP
+        and counting.dates_matter(data.children, tables.ticks, tables.offsets[tables.owner]),
         season=counting.season(np.asarray(data.children.level), tables.offsets[tables.owner]),
         least_gap=schema.least_gap,
         irregular=bool(schema.gap.radices),
@@ -130,10 +131,12 @@ def _reviewer(
         if len(owner)
         else np.zeros((1, 2), int)
     )
+    parent, start = rng.permutation(starts)[: MOST_REVIEWED_ROWS // task.steps].T
     batch = losses.Batch(
-        *rng.permutation(starts)[: MOST_REVIEWED_ROWS // task.steps].T,
+        parent,
+        start,
         np.flatnonzero(held_parents) if held_parents.any() else np.zeros(1, int),
-    )  # type: ignore[call-arg, misc]
+    )
     data, batch = devices.replicate((data, batch), devices.mesh(jax.local_devices()[:1]))
 
     def review(params: Params) -> Review:
@@ -153,19 +156,16 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
     design, statistics = task.design, data.statistics
     slots, codes = statistics.child.interval.shape
 
-    class Whole(networks.SequenceGenerator):
-        def __call__(self) -> Array:  # type: ignore[override]
-            parent = self.embed_parent(
-                networks.flatten(rows.features(statistics.parent, rows.no_past(statistics.parent, 1).last))
-            )
-            moment = Moment(*jnp.zeros((4, 1)))
-            return super().__call__(
-                statistics.child, parent, generator.blank_memory(design, 1), rows.no_past(statistics.child, 1), moment
-            )[0]
+    def use_every_layer(network: networks.SequenceGenerator) -> Array:
+        parent = network.embed_parent(
+            networks.flatten(rows.features(statistics.parent, rows.no_past(statistics.parent, 1).last))
+        )
+        past = rows.no_past(statistics.child, 1)
+        return network(statistics.child, parent, generator.blank_memory(design, 1), past, Moment(*jnp.zeros((4, 1))))[0]
 
     params = {
         "parent": initial_parameters(rng, networks.ParentGenerator(design), statistics.parent),
-        "child": initial_parameters(rng, Whole(design, slots, codes)),
+        "child": initial_parameters(rng, networks.SequenceGenerator(design, slots, codes), method=use_every_layer),
     }
     parent = np.zeros((1, statistics.parent.interval.size + len(statistics.parent.interval)))
     sample = {"children": np.zeros((1, 1, slots * (codes + 1)))} | (
@@ -223,7 +223,7 @@ def fit(tables: Linked, flat: bool, config: ConfigDict, checkpoints: Path | None
 
     held_parents, held_rows = _hold_out(rng, tables, config.train.validation)
     pools = (tables.owner[~held_rows].astype(np.int32), np.flatnonzero(~held_parents).astype(np.int32))
-    data = Data(statistics, sequences, ~held_rows, *pools)  # type: ignore[arg-type]
+    data = Data(statistics, sequences, ~held_rows, *pools)
     usual = int(np.quantile(tables.lengths[tables.owner], 0.9))
     task = TableTask(
         design,
@@ -231,7 +231,7 @@ def fit(tables: Linked, flat: bool, config: ConfigDict, checkpoints: Path | None
         config.loss.spectral_kind,
         not likelihood,
     )
-    rates = loop.rates_from(config, default_steps=int(np.clip(2.5 * np.sqrt(children.codes.size), 400, 3000)))
+    rates = loop.rates_from(config, default_steps=int(np.clip(2.5 * np.sqrt(children.codes.size), 600, 3000)))
     params, history = loop.train(
         task,
         _phases(config, task.steps),

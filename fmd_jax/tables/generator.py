@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.tables import networks, rows
 from fmd_jax.tables.networks import Design, Moment
 from fmd_jax.tables.rows import Past, Row, Vocabulary
@@ -15,9 +16,9 @@ from fmd_jax.training.wgan import Params
 class Gaps(NamedTuple):
     """The last child slot as ticks: `values` for its codes, and `knots` at `positions` for its intervals."""
 
-    values: Float[Array, " code"]
-    positions: Float[Array, " knot"]
-    knots: Float[Array, " knot"]
+    values: Float[Leaf, " code"]
+    positions: Float[Leaf, " knot"]
+    knots: Float[Leaf, " knot"]
 
 
 class Statistics(NamedTuple):
@@ -26,7 +27,7 @@ class Statistics(NamedTuple):
     parent: Vocabulary
     child: Vocabulary
     gaps: Gaps
-    fixed_by_date: Int[Array, "slot tick"]
+    fixed_by_date: Int[Leaf, "slot tick"]
 
 
 class Cursor(NamedTuple):
@@ -55,7 +56,7 @@ def call(design: Design, statistics: Statistics, params: Params, method: str, *a
 
 def parent_weights(design: Design, statistics: Statistics, params: Params) -> rows.Weights:
     """The parent generator's row."""
-    return networks.ParentGenerator(design).apply({"params": params["parent"]}, statistics.parent)  # type: ignore[return-value]
+    return rows.Weights(*networks.ParentGenerator(design).apply({"params": params["parent"]}, statistics.parent))
 
 
 def parent_laws(design: Design, statistics: Statistics, params: Params, row: Row) -> tuple[rows.Law, Past]:
@@ -152,7 +153,7 @@ def roll_out(
     )
     batch = uniform.shape[-1]
 
-    def step(cursor: Cursor, uniform: Array) -> tuple[Cursor, tuple[Trace, Array]]:
+    def step(cursor: Cursor, uniform: Array) -> tuple[Cursor, Any]:
         memory, past, moment, recent, turn = cursor
         past = past if design.recurrent else rows.no_past(statistics.child, batch)
         context, memory = call(design, statistics, params, "__call__", statistics.child, embedded, memory, past, moment)
@@ -162,14 +163,14 @@ def roll_out(
         row, _ = rows.draw(statistics.child, weights, context, past, uniform, design.child_numeric, forced=forced)
         gap, measured = _gap(design, statistics, row, moment), rows.look_up(statistics.child.measured, row.code)
         recent, turn = jax.tree.map(lambda ring, x: ring.at[turn].set(x), recent, row), (turn + 1) % len(recent.code)
-        count = past.count + measured
+        count = past.seen + measured
         following = Past(
             row,
             jax.tree.map(lambda ring: ring[turn], recent),
             past.mean + measured * (row.level - past.mean) / jnp.maximum(count, 1),
             count,
         )
-        later = Moment(moment.tick + gap, moment.index + 1, moment.rows_left - 1, moment.ticks_left - gap)
+        later = Moment(moment.tick + gap, moment.number + 1, moment.rows_left - 1, moment.ticks_left - gap)
         return Cursor(memory, following, later, recent, turn), (Trace(row, past, moment), gap)
 
     cursor, (trace, gaps) = jax.lax.scan(step, cursor, uniform)

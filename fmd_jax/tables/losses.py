@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fmd_jax import spectral
+from fmd_jax.arrays import Leaf
 from fmd_jax.tables import generator, networks, rows, windows
 from fmd_jax.tables.generator import Statistics
 from fmd_jax.tables.networks import Critic, Design
@@ -18,11 +19,12 @@ from fmd_jax.training.loop import Phase
 from fmd_jax.training.wgan import Contest, Losses, Params
 
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
-PARENT_PRIOR = 0.2
+PARENT_PRIOR = 0.02
 SMOOTHING = spectral.daniell(1)
 # The envelope of a slot is taken over its commonest codes.
 MOST_ENVELOPE_CODES = 16
-View = Float[Array, "batch time slot code+1"]
+View = Float[Array, "*side batch time slot code+1"]
+Spectra = Float[Array, "*side slot batch frequency"]
 
 
 class Data(NamedTuple):
@@ -30,38 +32,46 @@ class Data(NamedTuple):
 
     statistics: Statistics
     sequences: Sequences
-    trains: Bool[Array, " row"]
-    pool: Int[Array, " pooled"]
-    parent_pool: Int[Array, " trained"]
+    trains: Bool[Leaf, " row"]
+    pool: Int[Leaf, " pooled"]
+    parent_pool: Int[Leaf, " trained"]
 
 
 class Batch(NamedTuple):
     """Windows by parent and first row, other parents for the parent generator, and the draws for generating."""
 
-    parent: Int[Array, " batch"]
-    start: Int[Array, " batch"]
-    lone_parent: Int[Array, " batch"]
-    uniform: Float[Array, "batch time slot draw"] | None = None
-    parent_uniform: Float[Array, "batch slot draw"] | None = None
+    parent: Int[Leaf, " batch"]
+    start: Int[Leaf, " batch"]
+    lone_parent: Int[Leaf, " batch"]
+    uniform: Float[Leaf, "batch time slot draw"] | None = None
+    parent_uniform: Float[Leaf, "batch slot draw"] | None = None
 
 
-def envelope_loss(
-    real: View, fake: View, valid: Bool[Array, "batch time"], categories: Int[Array, " slot"]
+def envelopes(view: View, valid: Bool[Array, "batch time"]) -> Spectra:
+    """The spectral envelope of each slot's categories or modes."""
+    indicators = view[..., : min(view.shape[-1] - 1, MOST_ENVELOPE_CODES)]
+    return spectral.envelope(jnp.moveaxis(indicators, -2, -4), SMOOTHING, valid)
+
+
+def power_spectra(view: View, valid: Bool[Array, "batch time"], vocabulary: rows.Vocabulary) -> Spectra:
+    """For the ablation: the normalised spectrum of each slot's values, with categories as fixed numbers."""
+    values = (view[..., :-1] * (vocabulary.centre + 4 * vocabulary.spread * view[..., -1:])).sum(-1)
+    return jnp.moveaxis(spectral.normalised_density(values, SMOOTHING, valid), -1, -3)
+
+
+def spectral_loss(
+    real: Spectra, fake: Spectra, categories: Int[Array, " slot"], log_likelihood: Float[Array, " batch"]
 ) -> Float[Array, ""]:
-    """The paper's SED between the mean envelopes of two batches, over categories and modes."""
-    indicators = jnp.stack([real, fake])[..., : min(real.shape[-1] - 1, MOST_ENVELOPE_CODES)].transpose(0, 3, 1, 2, 4)
-    envelopes = spectral.envelope(indicators, SMOOTHING, valid)
-    return spectral.sed(jax.lax.stop_gradient(envelopes[0]), envelopes[1], categories).mean()
+    """The paper's SED between mean spectra, with the gradient E[influence of a sequence * grad log p(sequence)].
 
-
-def power_spectrum_loss(
-    real: View, fake: View, valid: Bool[Array, "batch time"], vocabulary: rows.Vocabulary
-) -> Float[Array, ""]:
-    """The ablation: the distance between mean normalised spectra of the values, with categories as fixed numbers."""
-    views = jnp.stack([real, fake])
-    values = (views[..., :-1] * (vocabulary.centre + 4 * vocabulary.spread * views[..., -1:])).sum(-1)
-    densities = spectral.normalised_density(values, SMOOTHING, valid).transpose(0, 3, 1, 2)
-    return spectral.sed(densities[0], densities[1], 2).mean()
+    That estimate is unbiased and counts a row's effect on all later rows. The straight-through one is not:
+    followed alone, it drives sticky chains to a standstill.
+    """
+    distance, slope = jax.value_and_grad(lambda spectra: spectral.sed(real, spectra, categories).mean())(fake)
+    # The same parent's real sequence is a baseline that removes what the parent alone explains.
+    influence = (slope * (fake - real)).sum((0, 2))
+    surrogate = jax.lax.stop_gradient(influence - influence.mean()) @ log_likelihood
+    return jax.lax.stop_gradient(distance - surrogate) + surrogate
 
 
 def child_log_likelihood(
@@ -84,9 +94,13 @@ def parent_log_likelihood(
     return rows.log_likelihood(statistics.parent, law, parents, past, design.parent_numeric).sum(0)
 
 
+def _batch_first(view: Float[Array, "slot code+1 row"], valid: Bool[Array, "time batch"]) -> View:
+    return (view.reshape(*view.shape[:2], *valid.shape) * valid).transpose(3, 2, 0, 1)
+
+
 @dataclasses.dataclass(frozen=True)
 class TableTask:
-    """Windows of `steps` rows. Without likelihood (`adversarial_parents`), the critic trains the parent generator too."""
+    """Windows of `steps` rows. With `adversarial_parents` the critic trains the parent generator too."""
 
     design: Design
     steps: int
@@ -94,14 +108,14 @@ class TableTask:
     adversarial_parents: bool
 
     def draw(self, key: PRNGKeyArray, data: Data, phase: Phase) -> Batch:
-        """Every row is equally likely to be in a window, apart from a gentle fall towards the ends of long sequences."""
+        """Every row is equally likely to be in a window, or somewhat less so near the ends of a long sequence."""
         shapes = [(3,)]
         if phase.name != LIKELIHOOD:
             (slots, codes), (parent_slots, parent_codes) = (
                 data.statistics.child.interval.shape,
                 data.statistics.parent.interval.shape,
             )
-            shapes += [(self.steps, slots, codes + 3), (parent_slots, parent_codes + 3)]  # type: ignore[list-item]
+            shapes += [(self.steps, slots, codes + 3), (parent_slots, parent_codes + 3)]
         sizes = np.cumsum([math.prod(shape) for shape in shapes])
         parts = jnp.split(jax.random.uniform(key, (phase.batch, sizes[-1])), sizes[:-1], 1)
         picks, *uniforms = (part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True))
@@ -114,8 +128,10 @@ class TableTask:
         start = jnp.clip((picks[:, 1] * length).astype(int) - self.steps // 2, 0, jnp.maximum(length - self.steps, 0))
         return Batch(parent, start, pick(data.parent_pool, picks[:, 2]), *uniforms)
 
-    def _views(self, data: Data, params: Params, batch: Batch) -> tuple[Window, View, View]:
-        """Real windows and generated ones from the same starts. Gradients reach each row's own draw, not its past."""
+    def _roll_out(
+        self, data: Data, params: Params, batch: Batch
+    ) -> tuple[Window, Window, Float[Array, "slot draw row"]]:
+        """Real windows, generated ones from the same starts, and the draws that made them. No gradient passes."""
         design, statistics = self.design, data.statistics
         window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
         cursor = windows.cursor_at(design, statistics, data.sequences, batch.parent, batch.start)
@@ -123,25 +139,27 @@ class TableTask:
         _, trace, _ = generator.roll_out(
             design, statistics, jax.lax.stop_gradient(params), window.parents, cursor, uniform[:, :, :2]
         )
-        law, _ = generator.child_laws(design, statistics, params, window.parents, trace, window.valid)
-        uniform = uniform.transpose(1, 2, 0, 3).reshape(*uniform.shape[1:3], -1)
-        fake = rows.relaxed(statistics.child, law, trace.row, trace.past, uniform, design.child_numeric)
-        real = rows.critic_view(statistics.child, window.trace.row)
-        real, fake = (
-            (view.reshape(*view.shape[:2], *window.valid.shape) * window.valid).transpose(3, 2, 0, 1)
-            for view in (real, fake)
+        return window, window._replace(trace=trace), uniform.transpose(1, 2, 0, 3).reshape(*uniform.shape[1:3], -1)
+
+    def _spectral_loss(self, data: Data, params: Params, batch: Batch) -> Float[Array, ""]:
+        vocabulary, (real, fake, _) = data.statistics.child, self._roll_out(data, params, batch)
+        views = jnp.stack(
+            [_batch_first(rows.critic_view(vocabulary, side.trace.row), real.valid) for side in (real, fake)]
         )
-        return window, real, fake
+        categories = jnp.minimum((vocabulary.prior[:, :-1, -1] > rows.IMPOSSIBLE).sum(1), MOST_ENVELOPE_CODES)
+        spectra = (
+            power_spectra(views, real.valid.T, vocabulary)
+            if self.spectral_kind == "power"
+            else envelopes(views, real.valid.T)
+        )
+        likelihood = jnp.where(fake.valid, child_log_likelihood(self.design, data.statistics, params, fake), 0).sum(0)
+        return spectral_loss(spectra[0], spectra[1], categories, likelihood)
 
     def losses(self, phase: Phase, data: Data, params: Params, batch: Batch) -> Losses:
         """The likelihood phase, or the paper's spectral one."""
         design, statistics = self.design, data.statistics
         if phase.name == SPECTRAL:
-            window, real, fake = self._views(data, params, batch)
-            if self.spectral_kind == "power":
-                return {SPECTRAL: power_spectrum_loss(real, fake, window.valid.T, statistics.child)}
-            categories = (statistics.child.prior[:, :-1, -1] > rows.IMPOSSIBLE).sum(1)
-            return {SPECTRAL: envelope_loss(real, fake, window.valid.T, jnp.minimum(categories, MOST_ENVELOPE_CODES))}
+            return {SPECTRAL: self._spectral_loss(data, params, batch)}
         window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
         counts = window.valid & data.trains[window.place]
         children = jnp.where(counts, child_log_likelihood(design, statistics, params, window), 0).sum() / jnp.maximum(
@@ -150,16 +168,29 @@ class TableTask:
         parents = parent_log_likelihood(
             design, statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent)
         )
-        # A prior on the parent's influence: with few parents, their attributes would serve as names.
+        # A prior on the parent's influence: with few parents and many attributes, those would serve as names.
         influence = sum((params["child"][layer]["kernel"] ** 2).sum() for layer in ("parent_in", "parent_out"))
         # Adam undoes the factor on the parents; it only keeps their noisier gradient from deciding the clipping.
-        return {LIKELIHOOD: -children - 0.05 * parents.mean() + PARENT_PRIOR * influence / len(data.parent_pool)}
+        return {
+            LIKELIHOOD: -children
+            - 0.05 * parents.mean()
+            + PARENT_PRIOR * influence * len(statistics.parent.interval) / len(data.parent_pool)
+        }
 
     def generate(self, data: Data, params: Params, batch: Batch) -> Contest:
-        """Real and generated children of the same real parents."""
+        """Real and generated children of the same real parents. Gradients reach each row's own draw only."""
         design, statistics = self.design, data.statistics
-        window, real_view, fake_view = self._views(data, params, batch)
-        real, fake = ({"children": view.reshape(*view.shape[:2], -1)} for view in (real_view, fake_view))
+        window, generated, uniform = self._roll_out(data, params, batch)
+        law, _ = generator.child_laws(design, statistics, params, window.parents, generated.trace, window.valid)
+        views = (
+            rows.critic_view(statistics.child, window.trace.row),
+            rows.relaxed(
+                statistics.child, law, generated.trace.row, generated.trace.past, uniform, design.child_numeric
+            ),
+        )
+        real, fake = (
+            {"children": _batch_first(view, window.valid).reshape(*window.valid.T.shape, -1)} for view in views
+        )
         if self.adversarial_parents:
             uniform = jnp.moveaxis(jnp.asarray(batch.parent_uniform), 0, -1)
             drawn, _ = generator.draw_parents(design, statistics, jax.lax.stop_gradient(params), uniform)

@@ -44,7 +44,8 @@ class TableModel:
         key = list(self.schema.parent_key)
         if set(key) <= set(frame) and (bad := frame.duplicated(key) | frame[key].isna().any(axis=1)).any():
             raise InputError(
-                f"parents has {bad.sum():,} repeated or empty keys, the first in row {bad.argmax() + 1}; leave the key out to get new ones"
+                f"parents has {bad.sum():,} repeated or empty keys, the first in row {bad.argmax() + 1}; "
+                "leave the key out to get new ones"
             )
         return frame
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.tables import rows
 from fmd_jax.tables.rows import Past, Vocabulary
 
@@ -42,10 +43,10 @@ class Design:
 class Moment(NamedTuple):
     """Where rows stand: their tick and number, and the rows and ticks that their parent has left."""
 
-    tick: Float[Array, " row"]
-    index: Int[Array, " row"]
-    rows_left: Int[Array, " row"]
-    ticks_left: Float[Array, " row"]
+    tick: Float[Leaf, " row"]
+    number: Int[Leaf, " row"]
+    rows_left: Int[Leaf, " row"]
+    ticks_left: Float[Leaf, " row"]
 
 
 class Mix(nn.Module):
@@ -72,8 +73,8 @@ def stamp_index(design: Design, moment: Moment) -> Int[Array, " row"]:
 def time_features(design: Design, moment: Moment) -> Float[Array, "feature row"]:
     """Place in the period, in the sequence and in each calendar cycle, and the pace that would end on time."""
     progress, reach = jnp.clip(moment.tick / design.span, 0, 1) * 2 - 1, 1 + np.log(design.longest, dtype=np.float32)
-    counts = [jnp.log1p(jnp.clip(count, 0, design.longest)) / reach for count in (moment.index, moment.rows_left)]
-    found = [progress, 2 * progress**2 - 1, (4 * progress**2 - 3) * progress, (moment.index == 0) * 2.0, *counts]
+    counts = [jnp.log1p(jnp.clip(count, 0, design.longest)) / reach for count in (moment.number, moment.rows_left)]
+    found = [progress, 2 * progress**2 - 1, (4 * progress**2 - 3) * progress, (moment.number == 0) * 2.0, *counts]
     for period in design.periods:
         angle = 2 * np.pi * (moment.tick % period) / period
         found += [wave(harmonic * angle) for harmonic in (1, 2, 3) for wave in (jnp.sin, jnp.cos)]
@@ -90,7 +91,8 @@ class ParentGenerator(nn.Module):
 
     @nn.compact
     def __call__(self, vocabulary: Vocabulary) -> rows.Weights:
-        return rows.declare_weights(self, *vocabulary.interval.shape, self.design.width)
+        slots, codes = vocabulary.interval.shape
+        return rows.declare_weights(self, slots, codes, self.design.width)
 
 
 class SequenceGenerator(nn.Module):
@@ -143,13 +145,13 @@ class SequenceGenerator(nn.Module):
         gate = nn.sigmoid(gate - np.linspace(-1, 3.5, len(gate), dtype=np.float32)[:, None])
         gate = gate if valid is None else gate * valid.ravel()
 
-        def remember(memory: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        def remember(memory: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
             memory += inputs[0] * (inputs[1] - memory)
             return memory, memory
 
         memory, memories = jax.lax.scan(
             remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (gate, news))
-        )  # type: ignore[arg-type]
+        )
         return hidden + self.recall(memories.swapaxes(0, 1).reshape(len(gate), -1)), memory
 
 

@@ -1,6 +1,7 @@
 """A number as a mode and a position. Modes are point masses, "empty", or intervals found by a Gaussian mixture."""
 
 import dataclasses
+import itertools
 import warnings
 
 import numpy as np
@@ -109,6 +110,19 @@ def _mode_boundaries(values: Values, modes: int, rng: np.random.Generator) -> Va
     return (some[changes - 1] + some[changes]) / 2
 
 
+def _rank_map(ordered: Values) -> tuple[Values, Values]:
+    """Quantiles and their logistic scores: dense in the tails, and on both sides of any wide empty stretch."""
+    count, reach = len(ordered), np.log(2 * len(ordered) - 1)
+    places = count / (1 + np.exp(-np.linspace(-reach, reach, min(count // 2 + 2, MOST_KNOTS)))) - 0.5
+    gaps, shores = np.diff(ordered), []
+    for a, b in itertools.pairwise(np.rint(places).astype(int)):
+        if b - a > 4 and gaps[a:b].max() > (ordered[b] - ordered[a]) / 2:
+            shores += [a + gaps[a:b].argmax(), a + gaps[a:b].argmax() + 1]
+    places = np.unique(np.append(places, shores))
+    knots, first = np.unique(np.interp(places, np.arange(count), ordered), return_index=True)
+    return knots, np.log((places[first] + 0.5) / (count - places[first] - 0.5)) / LOGISTIC_SPREAD
+
+
 def _split_large_modes(edges: Values, positions: Values) -> Values:
     """More edges, so that no mode holds much of the data: modes are all that can shape a law beyond a logistic."""
     most, modes = max(LARGEST_MODE * len(positions), 20), np.searchsorted(edges, positions)
@@ -131,10 +145,7 @@ def fit(values: Values, modes: int, ranks: bool, rng: np.random.Generator, preci
     # Spread over their rounding cells, tied values get their right share of the ranks.
     smooth = rest + step * rng.uniform(-0.5, 0.5, len(rest))
     if ranks:
-        reach = np.log(2 * len(rest) - 1)
-        scores = np.linspace(-reach, reach, min(len(rest) // 2 + 2, MOST_KNOTS))
-        knots, first = np.unique(np.quantile(smooth, 1 / (1 + np.exp(-scores)), method="hazen"), return_index=True)
-        positions = scores[first] / LOGISTIC_SPREAD
+        knots, positions = _rank_map(np.sort(smooth))
     else:
         knots = np.array([rest[0], rest[-1]])
         positions = (knots - rest.mean()) / rest.std()

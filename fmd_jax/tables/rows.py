@@ -5,13 +5,15 @@ the network reweights its mass in each mode, so a smooth series crosses from mod
 Arrays keep their rows last, so that the arithmetic runs along them.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.tables.numeric import LOGISTIC_SPREAD
 
 IMPOSSIBLE = -1e4
@@ -29,23 +31,23 @@ class Vocabulary(NamedTuple):
     a series have `measured` set, and that level in `centre`.
     """
 
-    prior: Float[Array, "slot choice past"]
-    clashes: Bool[Array, "slot code slot code"]
-    interval: Bool[Array, "slot code"]
-    measured: Bool[Array, "slot code"]
-    low: Float[Array, "slot code"]
-    high: Float[Array, "slot code"]
-    centre: Float[Array, "slot code"]
-    spread: Float[Array, "slot code"]
-    persistence: Float[Array, " slot"]
-    innovation: Float[Array, " slot"]
+    prior: Float[Leaf, "slot choice past"]
+    clashes: Bool[Leaf, "slot code slot code"]
+    interval: Bool[Leaf, "slot code"]
+    measured: Bool[Leaf, "slot code"]
+    low: Float[Leaf, "slot code"]
+    high: Float[Leaf, "slot code"]
+    centre: Float[Leaf, "slot code"]
+    spread: Float[Leaf, "slot code"]
+    persistence: Float[Leaf, " slot"]
+    innovation: Float[Leaf, " slot"]
 
 
 class Row(NamedTuple):
     """`level` is the position of a number; where a row has none, such as an empty cell, it is the last one."""
 
-    code: Int[Array, "slot row"]
-    level: Float[Array, "slot row"]
+    code: Int[Leaf, "slot row"]
+    level: Float[Leaf, "slot row"]
 
 
 class Past(NamedTuple):
@@ -54,7 +56,7 @@ class Past(NamedTuple):
     last: Row
     seasonal: Row
     mean: Float[Array, "slot row"]
-    count: Float[Array, "slot row"]
+    seen: Float[Array, "slot row"]
 
 
 class Weights(NamedTuple):
@@ -132,7 +134,7 @@ def _law(
     if not numeric:
         return Law(jax.nn.log_softmax(logits, 0), offset, offset)
     # In units of the typical change, so that the noise of training cannot swamp a very smooth series.
-    started = past.count > 0
+    started = past.seen > 0
     unit = jnp.where(started, vocabulary.innovation, 1)
     pull = (
         offset
@@ -191,12 +193,12 @@ def laws(
     """Every slot's law at once, given the row that was in fact seen."""
     effects = weights.embedding @ features(vocabulary, row)
     before = jnp.tensordot(jnp.tri(len(effects), k=-1), effects, 1) if len(effects) > 1 else jnp.zeros_like(effects)
-    return jax.vmap(lambda *slot: _law(*slot, None, numeric))(vocabulary, weights, context + before, past)  # type: ignore[call-arg]
+    return jax.vmap(functools.partial(_law, penalty=None, numeric=numeric))(vocabulary, weights, context + before, past)
 
 
 def log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, numeric: bool) -> Float[Array, "slot row"]:
     """Of each slot, under `laws`."""
-    return jax.vmap(lambda *slot: _log_likelihood(*slot, numeric))(vocabulary, law, row, past)  # type: ignore[call-arg]
+    return jax.vmap(functools.partial(_log_likelihood, numeric=numeric))(vocabulary, law, row, past)
 
 
 def draw(
@@ -215,9 +217,7 @@ def draw(
     """
     slots, codes = vocabulary.interval.shape
 
-    def slot(
-        carry: tuple[Array, Array], inputs: tuple[Array, Vocabulary, Weights, Past, Array, Row | None]
-    ) -> tuple[tuple[Array, Array], tuple[Row, Array]]:
+    def slot(carry: Any, inputs: Any) -> Any:
         (hidden, clashes), (index, vocabulary, weights, past, uniform, given) = carry, inputs
         law = _law(
             vocabulary,
@@ -249,7 +249,8 @@ def draw(
         if forced is None
         else (forced >= 0)[:, None] * (1 - one_hot(forced, codes)),
     )
-    _, (row, weight) = jax.lax.scan(slot, start, (jnp.arange(slots), vocabulary, weights, past, uniform, given))
+    drawn: Any = jax.lax.scan(slot, start, (jnp.arange(slots), vocabulary, weights, past, uniform, given))
+    row, weight = drawn[1]
     return row, weight.sum(0)
 
 

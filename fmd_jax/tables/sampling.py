@@ -45,7 +45,7 @@ def draw_parents(
     levels = np.where(
         np.take_along_axis(np.asarray(statistics.parent.interval), given.codes.clip(0), 1), given.positions, centres
     )
-    repeated = Row(np.repeat(given.codes.T, tries, 0), np.repeat(levels.T, tries, 0))  # type: ignore[arg-type]
+    repeated = Row(np.repeat(given.codes.T, tries, 0), np.repeat(levels.T, tries, 0))
     statistics, params = devices.replicate((statistics, params), devices.local_mesh())
     drawn, weights = devices.map_chunks(
         lambda ticket, chunk: _draw_parents(ticket, design, statistics, params, chunk),
@@ -124,7 +124,7 @@ def draw_children(
     done = np.zeros(len(lengths), np.int32) if given is None else np.asarray(given.length)
     # Sequences of similar length run together.
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    moment = Moment(starts.astype(np.float32), done, (lengths - 1).astype(np.int32), (ends - starts).astype(np.float32))  # type: ignore[arg-type]
+    moment = Moment(starts.astype(np.float32), done, (lengths - 1).astype(np.int32), (ends - starts).astype(np.float32))
     statistics, params, given = devices.replicate((statistics, params, given), devices.local_mesh())
 
     def run(ticket: np.ndarray, index: Array, moment: Moment, parents: Row) -> None:
@@ -153,7 +153,7 @@ def draw_children(
                 (np.arange(len(lengths), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T)),
             ),
             batch,
-        )  # type: ignore[arg-type]
+        )
     index = np.arange(len(gaps)) - np.repeat(offsets, lengths)
     if not design.irregular:
         return Slots(codes, levels), np.repeat(starts, lengths) + index * design.least_gap

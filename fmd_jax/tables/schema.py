@@ -79,7 +79,8 @@ def declared_types(text: str) -> dict[str, str]:
     }
     if "" in pairs or not set(pairs.values()) <= set(columns.TYPES):
         raise InputError(
-            f"config.data.types must read column:type,column:type with types among {listing(columns.TYPES)}, not {text!r}"
+            f"config.data.types must read column:type,column:type with types among {listing(columns.TYPES)}, not "
+            f"{text!r}"
         )
     return pairs
 
@@ -99,7 +100,7 @@ def _first_rows(tables: Linked) -> PerParent:
 
 def _is_constant_within_parents(column: pd.Series, tables: Linked) -> bool:
     codes = pd.factorize(column)[0]
-    return len(codes) > np.count_nonzero(tables.lengths) and bool((codes == codes[tables.offsets[tables.owner]]).all())
+    return tables.lengths.max() > 1 and bool((codes == codes[tables.offsets[tables.owner]]).all())
 
 
 def fit(tables: Linked, config: ConfigDict, flat: bool, rng: np.random.Generator) -> Schema:

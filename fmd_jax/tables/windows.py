@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.data.relational import Linked
 from fmd_jax.tables import counting, generator
 from fmd_jax.tables.columns import Slots
@@ -16,15 +17,15 @@ from fmd_jax.tables.rows import Past, Row
 
 
 class Sequences(NamedTuple):
-    """Child rows in order of parent and time. `mean` and `count` run over a parent's rows up to each one."""
+    """Child rows in order of parent and time. `mean` and `seen` run over a parent's rows up to each one."""
 
     parents: Row
-    offset: Int[Array, " parent"]
-    length: Int[Array, " parent"]
+    offset: Int[Leaf, " parent"]
+    length: Int[Leaf, " parent"]
     children: Row
-    mean: Float[Array, "slot row"]
-    count: Float[Array, "slot row"]
-    tick: Float[Array, " row"]
+    mean: Float[Leaf, "slot row"]
+    seen: Float[Leaf, "slot row"]
+    tick: Float[Leaf, " row"]
 
 
 class Window(NamedTuple):
@@ -48,7 +49,7 @@ def sequences(statistics: Statistics, tables: Linked, parents: Slots, children: 
         mean,
         count,
         tables.ticks.astype(np.float32),
-    )  # type: ignore[arg-type]
+    )
 
 
 def take_rows(stored: Row, places: Int[Array, " chosen"]) -> Row:
@@ -81,7 +82,7 @@ def cut(
     )
     seasonal = _rows_at(statistics, data, parent, index - design.season)[0] if design.season else last
     follows, tick = index.ravel() > 0, data.tick[place]
-    past = Past(last, seasonal, data.mean[:, before] * follows, data.count[:, before] * follows)
+    past = Past(last, seasonal, data.mean[:, before] * follows, data.seen[:, before] * follows)
     moment = Moment(tick, index.ravel(), (length - 1 - index).ravel(), float(design.span) - tick)
     return Window(take_rows(data.parents, parent), Trace(row, past, moment), index < length, place.reshape(index.shape))
 

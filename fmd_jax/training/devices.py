@@ -36,7 +36,7 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 def enable_compile_cache() -> None:
     """Keep compiled programs between runs, unless the user has set up JAX's cache already."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -32,14 +32,18 @@ class Task(Protocol):
     def draw(self, key: PRNGKeyArray, data: PyTree, phase: "Phase") -> PyTree:
         """A batch with all its randomness; every leaf has a leading axis of `phase.batch`."""
 
+    def losses(self, phase: "Phase", data: PyTree, params: Params, batch: PyTree) -> Losses:
+        """The generator's losses in a phase without the critic."""
+
+
+class AdversarialTask(Task, Protocol):
+    """A task that can have an ADVERSARIAL phase."""
+
     def generate(self, data: PyTree, params: Params, batch: PyTree) -> Contest:
         """The generator's move in the adversarial phase."""
 
     def score(self, data: PyTree, critic: Params, sample: PyTree, condition: PyTree) -> Float[Array, " batch"]:
         """The critic."""
-
-    def losses(self, phase: "Phase", data: PyTree, params: Params, batch: PyTree) -> Losses:
-        """The generator's losses in any other phase."""
 
 
 class Phase(NamedTuple):
@@ -87,7 +91,7 @@ def rates_from(config: ConfigDict, default_steps: int) -> Rates:
 
 @devices.program("task", "phases", "mesh")
 def run_rounds(
-    task: Task,
+    task: AdversarialTask,
     phases: tuple[Phase, ...],
     mesh: Mesh,
     seed: Array,
@@ -148,8 +152,9 @@ def train(
 ) -> tuple[Params, History]:
     """Train for `rates.steps` generator updates, rounded up to whole rounds; return the best parameters.
 
-    Batches are split `over` all devices, unless some are named. Training ends early when a review says so, or after `patience` updates without a better score. With
-    `checkpoint`, a later call goes on from the last one saved and gives what an unbroken call gives.
+    Batches are split `over` all devices, unless some are named. Training ends early when a review says so, or
+    after `patience` updates without a better score. With `checkpoint`, a later call goes on from the last one
+    saved and gives what an unbroken call gives.
     """
     phases = tuple(phase for phase in phases if phase.repeats)
     per_round = sum(1 if phase.name == ADVERSARIAL else phase.repeats for phase in phases)

@@ -9,7 +9,7 @@ import numpy as np
 from fmd_jax.training.wgan import Params
 
 
-def initial_parameters(rng: np.random.Generator, module: nn.Module, *inputs: Any) -> Params:
+def initial_parameters(rng: np.random.Generator, module: nn.Module, *inputs: Any, method: Any = None) -> Params:
     """Parameters for `module(*inputs)`, without compiling one random program for each of them.
 
     The name decides: "kernel" is LeCun normal, "embedding" is small and normal, "scale" is one, and all
@@ -23,5 +23,5 @@ def initial_parameters(rng: np.random.Generator, module: nn.Module, *inputs: Any
             return rng.normal(0, spread, leaf.shape).astype(np.float32)
         return np.full(leaf.shape, name == "scale", np.float32)
 
-    shapes = jax.eval_shape(lambda *values: module.init(jax.random.key(0), *values), *inputs)
+    shapes = jax.eval_shape(lambda *values: module.init(jax.random.key(0), *values, method=method), *inputs)
     return jax.tree.map_with_path(draw, shapes["params"])
