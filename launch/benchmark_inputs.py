@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.signal
 
 from fmd_jax.data import table_files, ucr
-from fmd_jax.jobs.table_job import simulate
+from fmd_jax.data.simulated import simulate
 
 # Cases, steps, channels and classes.
 SERIES = {

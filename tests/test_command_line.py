@@ -17,8 +17,8 @@ from numpy.testing import assert_array_equal
 
 import fmd_jax
 from fmd_jax import config, files
+from fmd_jax.data.simulated import simulate
 from fmd_jax.jobs import workdirs
-from fmd_jax.jobs.table_job import simulate
 
 SERIES = ("--config=series", "--config.data.train=a.tsv", "--config.train.steps=64")
 

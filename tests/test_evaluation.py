@@ -5,9 +5,9 @@ from dtaidistance import dtw_ndim
 from numpy.testing import assert_allclose
 
 import fmd_jax
+from fmd_jax.data.simulated import simulate
 from fmd_jax.evaluation import novelty, probes, verdicts
 from fmd_jax.evaluation.dtw import dtw
-from fmd_jax.jobs.table_job import simulate
 
 
 def test_dtw_equals_dtaidistance():

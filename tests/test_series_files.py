@@ -22,6 +22,7 @@ SPELLINGS = {
     "german.csv": "\ufeffMessung 3\r\n\r\n1;1,5;2;-3,25\r\n;;;\r\n2;4;;6\r\n1;7;8,5;\r\n",
     "wide.csv": "Export,,,,\n,t1,t2,t3, Label \n0,1.5,2,-3.25,1\n1,4,,6,2\n2,7,8.5,NA,1\n",
     "pandas.csv": "label,0,1,2\n1,1.5,2,-3.25\n2,4,,6\n1,7,8.5,\n",
+    "wavelengths.csv": "class,810.5,812.4,814.3\n1,1.5,2,-3.25\n2,4,,6\n1,7,8.5,\n",
     "long.csv": "ID,Time,label,value\n" + LONG.format(10, 20, 30),
     "months.csv": "id,date,class,value\n" + LONG.format("31/01/2024", "29/02/2024", "31/03/2024"),
     "plain.ts": "# é\n@problemName p\n@classLabel true 1 2\n@data\n1.5,2,-3.25:1\n4,?,6:2\n7,8.5:1\n",

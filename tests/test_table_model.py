@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import fmd_jax
 from fmd_jax import InputError
-from fmd_jax.jobs.table_job import simulate
+from fmd_jax.data.simulated import simulate
 from fmd_jax.tables import columns, counting, generator, losses, rows, windows
 from fmd_jax.tables.networks import Moment
 

@@ -108,7 +108,7 @@ def check_four_devices():
     )
     assert_allclose(alone["shift"], together["shift"], atol=1e-4)
 
-    from fmd_jax.jobs.table_job import simulate
+    from fmd_jax.data.simulated import simulate
 
     _, child = fmd_jax.fit_tables(*simulate("ncp", 40, 16, 4), key="id", time="step", steps=32).sample(30)
     assert set(child.groupby("id")["state"].transform(lambda s: s.str[1].astype(int).diff() % 4).dropna()) == {0, 1}

@@ -48,7 +48,11 @@ def _first_series(sheet: Sheet) -> int | None:
         counting = (
             len(steps) > 2 and steps[0] in "01" and [int(s) - int(steps[0]) for s in steps] == list(range(len(steps)))
         )
-        if counting and len(steps) >= len(cells) - 2:
+        # Steps may be headed by numbers, such as years or wavelengths; the first cell then gives the header away.
+        named = delimited.plain(cells[0]) in (*_USUAL.label, *_USUAL.id, "", "y") and len(cells) > 1
+        firsts = [later[0] for number, later in head if number > line]
+        odd_one = len(cells) == widest and len(firsts) > 2 and _numeric_share(firsts) == 1 > _numeric_share(cells[:1])
+        if (counting and len(steps) >= len(cells) - 2) or (filled and (named or odd_one)):
             return None
         if _numeric_share(filled or cells[:1]) >= 0.5 and (filled or widest == 1):
             return line

@@ -13,30 +13,14 @@ from ml_collections import ConfigDict
 from fmd_jax import files, loading, spectral
 from fmd_jax.data import relational, table_files
 from fmd_jax.data.relational import Linked
-from fmd_jax.errors import InputError, check_limit
+from fmd_jax.data.simulated import simulate
+from fmd_jax.errors import InputError
 from fmd_jax.evaluation import entry
 from fmd_jax.tables import schema
 from fmd_jax.tables.model import TableModel
 
 if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
-
-
-def simulate(
-    kind: spectral.chains.Kind, parents: int = 500, steps: int = 128, states: int = 7, seed: int = 0
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The paper's benchmark database as tables: (id, alpha) and (id, step, state)."""
-    check_limit("rows in a table", parents * steps, "simulate fewer parents or steps")
-    alpha, paths = jax.device_get(
-        spectral.chains.benchmark_database(jax.random.key(seed), kind, parents, steps, states)
-    )
-    names = pd.array([f"s{state}" for state in range(states)], "str")
-    child = {
-        "id": np.repeat(np.arange(parents), steps),
-        "step": np.tile(np.arange(steps), parents),
-        "state": names.take(paths.ravel()),
-    }
-    return pd.DataFrame({"id": np.arange(parents), "alpha": alpha.astype(float).round(4)}), pd.DataFrame(child)
 
 
 def _read(path: Path | None, config: ConfigDict, *required: str) -> pd.DataFrame | None:

@@ -62,7 +62,8 @@ def reviewer(
     spacing, _ = novelty.nearest(train[probes], train, themselves=probes)
     typical = np.full(design.classes, np.median(spacing) + 1e-12)
     for code in np.flatnonzero(np.bincount(codes[probes]) > 1):
-        typical[code] = np.median(spacing[codes[probes] == code]) + 1e-12
+        # Capped, or a few scattered series would claim all the space between them.
+        typical[code] = min(np.median(spacing[codes[probes] == code]), 2 * np.median(spacing)) + 1e-12
     allowed = MOST_COPIES + np.mean(spacing < novelty.COPY_RADIUS * typical[codes[probes]])
     inside = (np.arange(train.shape[1]) < lengths[models, None])[..., None]
 

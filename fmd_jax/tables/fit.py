@@ -31,6 +31,8 @@ from fmd_jax.training.wgan import Params
 
 LEAST_PARENTS_TO_HOLD_OUT = 10
 MOST_REVIEWED_ROWS = 16_384
+# In nats a row. Held-out parents cannot tell checkpoints this close apart, and later ones are less noisy.
+TOLERANCE = 0.002
 MOST_STAMPS = 4_000
 LEAST_PARENTS_FOR_A_STAMP = 5
 
@@ -147,7 +149,7 @@ def _reviewer(
             "parent": parent if held_parents.any() else change["parent"],
             "child": child if len(owner) else change["child"],
         }
-        return Review(scores, {"held_out_parent": parent, "held_out_child": child})
+        return Review(scores, {"held_out_parent": parent, "held_out_child": child}, tolerance=TOLERANCE)
 
     return review
 

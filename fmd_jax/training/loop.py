@@ -57,13 +57,14 @@ class Phase(NamedTuple):
 class Review(NamedTuple):
     """The host's view of the averaged generator.
 
-    For each top-level part of the parameters, the version with the lowest of `scores` is kept, the
-    later at a tie. `figures` go into the history.
+    For each top-level part of the parameters, the latest version whose score is within `tolerance` of the
+    lowest is kept. `figures` go into the history.
     """
 
     scores: dict[str, float]
     figures: dict[str, float]
     stop: bool = False
+    tolerance: float = 0.0
 
 
 def keep_latest(params: Params) -> Review:
@@ -169,8 +170,9 @@ def train(
             )
         verdict = review(average)
         for part, score in verdict.scores.items():
-            if score <= progress.best_scores.get(part, math.inf):
-                best[part], progress.best_scores[part], progress.improved_at = average[part], score, step
+            progress.best_scores[part] = min(score, progress.best_scores.get(part, math.inf))
+            if score <= progress.best_scores[part] + verdict.tolerance:
+                best[part], progress.improved_at = average[part], step
         progress.history.append({"step": step, **losses, **verdict.figures})
         progress.stopped = step > 0 and (verdict.stop or step - progress.improved_at >= patience)
 
