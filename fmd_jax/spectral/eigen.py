@@ -6,6 +6,8 @@ from jaxtyping import Array, Float, Inexact
 
 # Beyond this size LAPACK beats repeated squaring.
 LARGEST_SQUARED = 16
+# This many stay in a CPU's nearest caches through all squarings.
+CACHED_MATRICES = 128
 
 
 def _trace(matrices: Inexact[Array, "n n *batch"]) -> Float[Array, "*batch"]:
@@ -18,26 +20,48 @@ def _top_projector(matrices: Inexact[Array, "n n batch"]) -> Inexact[Array, "n n
         top = jnp.linalg.eigh(jnp.moveaxis(matrices, -1, 0))[1][..., -1].T
         return top[:, None] * top.conj()
 
-    def unit_trace(power: Array) -> Array:
-        return power * (1 / jnp.maximum(_trace(power), jnp.finfo(power.dtype).tiny))
+    def shrink(power: Array) -> Array:
+        return 1 / jnp.maximum(_trace(power), 1e-18)
 
     def square(_: int, power: Array) -> Array:
-        return sum((power[:, k, None] * power[k] for k in range(1, len(power))), power[:, 0, None] * power[0])
+        terms = (power[:, k, None] * power[k] for k in range(1, len(power)))
+        return sum(terms, power[:, 0, None] * power[0]) * shrink(power) ** 2
 
     # A^(2^s) leaves a relative error in the eigenvalue of at most about 0.3 / 2^s, reached at near ties.
-    # Two squarings of a unit-trace matrix cannot underflow, so one scaling serves both.
-    pairs = 5 if jnp.finfo(matrices.dtype).bits <= 32 else 16
-    return jax.lax.fori_loop(0, pairs, lambda i, power: unit_trace(square(i, square(i, power))), unit_trace(matrices))
+    power = jax.lax.fori_loop(0, 10 if jnp.finfo(matrices.dtype).bits <= 32 else 32, square, matrices)
+    return power * shrink(power)
 
 
+def _in_blocks(matrices: Inexact[Array, "n n *batch"]) -> tuple[Float[Array, "*batch"], Inexact[Array, "n n *batch"]]:
+    """Top eigenvalues and their projectors."""
+    flat = matrices.reshape(*matrices.shape[:2], -1)
+    count = flat.shape[2]
+    block = min(CACHED_MATRICES, count) if jax.default_backend() == "cpu" else count
+    flat = jnp.pad(flat, ((0, 0), (0, 0), (0, -count % block)))
+
+    def solve(start: Array) -> tuple[Array, Array]:
+        some = jax.lax.dynamic_slice_in_dim(flat, start, block, 2)
+        projector = _top_projector(some)
+        return (projector.conj() * some).real.reshape(-1, block).sum(0), projector
+
+    values, projectors = jax.lax.map(solve, jnp.arange(0, count, block))
+    projectors = jnp.moveaxis(projectors, 0, 2).reshape(flat.shape)[..., :count]
+    return values.ravel()[:count].reshape(matrices.shape[2:]), projectors.reshape(matrices.shape)
+
+
+@jax.custom_jvp
 def top_eigenvalue(matrices: Inexact[Array, "n n *batch"]) -> Float[Array, "*batch"]:
-    """tr(P A), with P the top projector held constant, so the gradient is P.
+    """tr(P A), with P the top projector, which is also the gradient.
 
     The matrix axes come first so that the arithmetic runs along the batch.
     """
-    flat = matrices.reshape(*matrices.shape[:2], -1)
-    projector = _top_projector(jax.lax.stop_gradient(flat))
-    return (projector.conj() * flat).real.sum((0, 1)).reshape(matrices.shape[2:])
+    return _in_blocks(matrices)[0]
+
+
+@top_eigenvalue.defjvp
+def _top_eigenvalue_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    values, projectors = _in_blocks(primals[0])
+    return values, (projectors.conj() * tangents[0]).real.sum((0, 1))
 
 
 def top_eigenvector(matrices: Inexact[Array, "*batch n n"]) -> Inexact[Array, "*batch n"]:
