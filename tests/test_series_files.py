@@ -23,12 +23,13 @@ SPELLINGS = {
     "wide.csv": "Export,,,,\n,t1,t2,t3, Label \n0,1.5,2,-3.25,1\n1,4,,6,2\n2,7,8.5,NA,1\n",
     "pandas.csv": "label,0,1,2\n1,1.5,2,-3.25\n2,4,,6\n1,7,8.5,\n",
     "wavelengths.csv": "class,810.5,812.4,814.3\n1,1.5,2,-3.25\n2,4,,6\n1,7,8.5,\n",
+    "y.csv": "y,a,b,c\n1,1.5,2,-3.25\n2,4,,6\n1,7,8.5,\n",
     "long.csv": "ID,Time,label,value\n" + LONG.format(10, 20, 30),
     "months.csv": "id,date,class,value\n" + LONG.format("31/01/2024", "29/02/2024", "31/03/2024"),
     "plain.ts": "# é\n@problemName p\n@classLabel true 1 2\n@data\n1.5,2,-3.25:1\n4,?,6:2\n7,8.5:1\n",
     "stamps.ts": (
         "@timeStamps True\n@classLabel true 1 "
-        "2\n@DATA\n(0:1,1.5),(0:2,2),(0:3,-3.25):1\n(0:1,4),(0:2,?),(0:3,6):2\n(0:1,7),(0:2,8.5):1\n"
+        "2\n@DATA\n(0:1,1.5),(0:2,2),(0:3,-3.25):1\n(0:3,6),(0:1,4),(0:2,?):2\n(0:1,7),(0:2,8.5):1\n"
     ),
     "flat.arff": ARFF + "1.5,2,-3.25,1\n4,?,6,2\n7,8.5,?,1\n",
 }
@@ -148,3 +149,18 @@ def test_a_set_is_downloaded_once_and_whole(tmp_path, monkeypatch):
     assert [path.name for path in (tmp_path / "cache/ucr").iterdir()] == ["Tiny"]
     with pytest.raises(InputError, match=r"put Other_TRAIN\.tsv and Other_TEST\.tsv .* in .*Other"):
         ucr.locate("Other")
+
+
+def test_a_header_of_years_is_no_series(tmp_path):
+    (tmp_path / "a.csv").write_text("country,2001,2002,2003\nx,1,5,2\ny,3,1,4\n")
+    with pytest.raises(InputError, match="column 'country'"):
+        read_series(tmp_path / "a.csv")
+    assert read_series(tmp_path / "a.csv", id="country")[0].tolist() == [[1, 5, 2], [3, 1, 4]]
+
+
+def test_filled_in_files_keep_their_ids_times_and_decimal_mark(tmp_path):
+    text = "id;time;v\n" + "".join(f"{name};{t};0,5\n" for name in "ba" for t in (3, 4, 8, 20, 21, 43))
+    (tmp_path / "a.csv").write_text(text)
+    series, form, layout = series_files.read(tmp_path / "a.csv", as_given=True)
+    series_files.write(tmp_path / "b.csv", [series], 2, form, layout, None, ragged=False)
+    assert (tmp_path / "b.csv").read_text() == text

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
-from fmd_jax import InputError, read_table
+from fmd_jax import InputError, config, read_table
 from fmd_jax.data import clock, relational, table_files
-from fmd_jax.tables import columns, counting
+from fmd_jax.tables import columns, counting, schema
 
 RNG = np.random.default_rng(0)
 CLEAN = 'id,zip,price,note,count\n1,007,1.50,NA,3\n2,120,1234.25,None,\n3,007,2.00,"a, b",5\n'
@@ -55,6 +55,7 @@ def test_written_tables_read_back(tmp_path, suffix):
     ("content", "message"),
     [
         (b"a,b\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells"),
+        (b'a,b\n1,"big\n2,x\n3,y\n', "quotation mark"),
         (b"a,a\n1,2\n", "two columns named 'a'"),
         (b"a;b\n1;1.234\n2;5.678\n", "config.data.decimal"),
         (b"a,b\n1,\xe9\n", "not UTF-8"),
@@ -65,6 +66,19 @@ def test_doubtful_files_name_the_cause(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_table(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,t,,\n1,2,3,4\n5,6,7,8\n", [[1, 2, 3, 4], [5, 6, 7, 8]]),
+        ("id\n1.1\n1.10\n", [["1.1"], ["1.10"]]),
+        ("city\nNew York\nSan Diego\n", [["New York"], ["San Diego"]]),
+    ],
+)
+def test_odd_headers_and_keys_lose_nothing(tmp_path, text, expected):
+    (tmp_path / "a.csv").write_text(text)
+    assert read_table(tmp_path / "a.csv", key=["id"] * ("." in text)).to_numpy().tolist() == expected
 
 
 def spelt(form, frequency="D"):
@@ -80,6 +94,9 @@ def spelt(form, frequency="D"):
         spelt("%Y-%m-%d %H:%M:%S.%f", "250ms").str[:-3],
         *(spelt("%Y-%m-%d", frequency) for frequency in ("B", "W", "ME", "QS", "YE")),
         spelt("%Y-%m", "MS"),
+        spelt("%Y%m", "MS").astype(int),
+        spelt("%Y%m%d").astype(int),
+        spelt("%Y-%m-%d %H:%M EST", "h"),
         *(pd.Series(pd.date_range("2024-03-30", periods=40, freq=frequency, tz="Europe/Berlin")) for frequency in "Dh"),
         pd.Series(pd.period_range("2020-01", periods=40, freq="M")),
         pd.Series(pd.to_timedelta(np.arange(40), "min")),
@@ -147,7 +164,8 @@ def test_modes_separate_a_mixture():
         pd.Series([f"Person {i}" for i in range(6)], name="who"),
         pd.Series([f"who_{i}" for i in range(40)], name="who"),
         pd.Series(RNG.choice(10**6, 40, replace=False), name="customer_id"),
-        pd.Series(RNG.choice(10**8, 40, replace=False) + 4 * 10**9, name="contact"),
+        pd.Series(np.repeat(RNG.choice(10**14, 20, replace=False) + 4 * 10**14, 2), name="paid_with"),
+        pd.Series([f"u{i % 18}@example.com" for i in range(19)], name="login"),
     ],
 )
 def test_identifiers_are_replaced(column):
@@ -156,6 +174,14 @@ def test_identifiers_are_replaced(column):
     assert made.is_unique
     assert made.dtype == column.dtype
     assert not set(made) & set(column)
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("account_balance", 0, 90_000), ("revenue", 2e8, 9e8), ("created", 1.6e12, 1.7e12), ("rank", 1, 40)],
+)
+def test_measurements_are_not_taken_for_identifiers(name, low, high):
+    assert columns.infer_type(pd.Series(np.linspace(low, high, 40).astype(int), name=name), "c") == "number"
 
 
 def test_rare_text_is_not_even_stored():
@@ -195,3 +221,23 @@ def test_linking_sorts_rows_and_matches_names_and_keys_loosely():
 def test_broken_links_get_counts_and_an_example(parent, child, message):
     with pytest.raises(InputError, match=message):
         relational.link(parent, child, "id", "t")
+
+
+def test_arrow_frames_composite_keys_and_namesakes_are_encoded():
+    child = pd.DataFrame(
+        {
+            "patient_id": np.repeat([f"MRN{i}" for i in range(4)], 24),
+            "visit": np.arange(96) // 2 % 12,
+            "t": np.arange(96) % 2,
+        }
+    )
+    parent = child[::2].drop(columns="t").assign(kind=["a", "b"] * 24)
+    child["kind"] = np.repeat(["u", "v"], 48)
+    tables = relational.link(
+        *(frame.convert_dtypes(dtype_backend="pyarrow") for frame in (parent, child)), "patient_id,visit", "t"
+    )
+    fitted = schema.fit(tables, config.tables(), False, RNG)
+    decoded = schema.decode_parents(fitted, schema.encode(fitted, tables)[0], 0)
+    assert "MRN" not in repr(fitted)
+    assert decoded.table[["visit", "kind"]].equals(tables.parent[["visit", "kind"]])
+    assert schema.encode_parents(fitted, parent[["kind"]][:1]).codes[:, 0].tolist() == [-1, 0, -1]

@@ -13,6 +13,14 @@ from fmd_jax.errors import InputError
 Parsed = tuple[np.ndarray, np.ndarray | None, dict[str, Any]]
 
 
+def _in_time_order(line: str) -> str:
+    """A line of (stamp,value) pairs as plain values, with ? where a channel lacks a stamp that another has."""
+    pairs, _, label = line.rpartition(")")
+    channels = [dict(re.findall(r"\(([^()]*),([^(),]*)\)", f"{channel})")) for channel in re.split(r"\)\s*:", pairs)]
+    stamps = sorted(set().union(*channels), key=lambda stamp: (len(stamp), stamp))
+    return ":".join(",".join(channel.get(stamp, "?") for stamp in stamps) for channel in channels) + label
+
+
 def read_ts(path: Path) -> Parsed:
     """Channels are separated by colons, and the label comes last. Time stamps only order the values."""
     lines = [
@@ -33,7 +41,7 @@ def read_ts(path: Path) -> Parsed:
     body, labels = lines[start + 1 :], []
     cases: list[list[list[str]]] = []
     for number, line in body:
-        channels = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
+        channels = (_in_time_order(line) if stamped else line).split(":")
         if labelled:
             labels.append(channels.pop())
         if not channels or (cases and len(channels) != len(cases[0])):
@@ -70,6 +78,8 @@ def read_arff(path: Path) -> Parsed:
     names = {
         kind: [name for name in meta.names() if meta[name][0] == kind] for kind in ("numeric", "relational", "nominal")
     }
+    if not names["nominal"] and meta.names()[-1].lower() in ("target", "class", "label"):
+        raise InputError(f"{path}: the label {meta.names()[-1]!r} is numeric; list its classes, as in {{1,2}}")
     if not len(rows) or len(names["nominal"]) > 1 or bool(names["numeric"]) == bool(names["relational"]):
         raise InputError(
             f"{path} must hold rows of numeric attributes or of one relational one, and at most one nominal label"

@@ -45,14 +45,15 @@ class Clock:
     def write(self, ticks: Ticks) -> pd.Series:
         """The column that `ticks` stand for."""
         if self.spelling:
-            return self.spelling.write(self.stamps(ticks))
+            spelt = self.spelling.write(self.stamps(ticks))
+            return spelt.astype(self.dtype) if self.dtype.lower().startswith(("int", "uint")) else spelt
         stamps = self.stamps(ticks)
         return pd.Series(stamps / 10**self.decimals if self.decimals else stamps, copy=False).astype(self.dtype)
 
     def ticks(self, column: pd.Series, place: str) -> Ticks:
         """The nearest ticks of another column on this clock."""
         order = "" if not self.spelling else "dmy" if self.spelling.format.startswith("%d") else "mdy"
-        stamps, spelling = _stamps(column, place, order, self.decimals)
+        stamps, spelling = _stamps(_as_meant(column, place), place, order, self.decimals)
         if (spelling is None) != (self.spelling is None):
             raise InputError(f"{place} must hold {'dates' if self.spelling else 'numbers'}, as in the training data")
         return (_counts(self.unit, stamps) - self.origin + self.step // 2) // self.step
@@ -108,27 +109,36 @@ def _calendar_unit(stamps: Ticks) -> tuple[str, int]:
             return "month end", int(time_of_day[0])
         if np.ptp(into_month := stamps - months.astype("M8[ns]").view(np.int64)) == 0:
             return "month", int(into_month[0])
-        if len(stamps) > 15 and np.is_busday(days).all() and np.gcd.reduce(np.diff(stamps)) == DAY:
+        if len(stamps) > 7 and np.is_busday(days).all() and np.gcd.reduce(np.diff(stamps)) == DAY:
             return "weekday", int(time_of_day[0])
     return "nanosecond", 0
 
 
+def _as_meant(column: pd.Series, place: str) -> pd.Series:
+    """Text that holds numbers as numbers, and integers such as 20240131 or 202401 as the text of dates."""
+    if column.hasnans:
+        return column
+    if column.dtype.kind == "O" and numbers.spelt_with(numbers.as_texts(column.iloc[:100].astype(str)), ".").all():
+        if column.astype(str).str.fullmatch(r"-?\d{1,19}").all():
+            column = column.astype(np.int64)
+        else:
+            column = pd.Series(
+                numbers.parse(numbers.as_texts(column.astype(str)), ".", lambda i: f"{place}, row {i + 1}")
+            )
+    for form, low, high in (
+        (("%Y%m%d", 19000101, 21001231), ("%Y%m", 190001, 210012)) if column.dtype.kind in "iu" else ()
+    ):
+        if (
+            column.between(low, high).all()
+            and pd.to_datetime(column.drop_duplicates().astype(str), format=form, errors="coerce").notna().all()
+        ):
+            return column.astype(str)
+    return column
+
+
 def fit(column: pd.Series, place: str, order: str = "") -> tuple[Clock, Ticks]:
     """The clock of a column of numbers or dates, and its ticks."""
-    if (
-        column.dtype.kind == "O"
-        and column.notna().all()
-        and numbers.spelt_with(numbers.as_texts(column.iloc[:100].astype(str)), ".").all()
-    ):
-        column = pd.Series(numbers.parse(numbers.as_texts(column.astype(str)), ".", lambda i: f"{place}, row {i + 1}"))
-        column = column.astype(np.int64) if (column % 1 == 0).all() else column
-    eight_digits = column.dtype.kind in "iu" and column.notna().all() and column.between(19000101, 21001231).all()
-    if (
-        eight_digits
-        and pd.to_datetime(column.drop_duplicates().astype(str), format="%Y%m%d", errors="coerce").notna().all()
-    ):
-        column = column.astype(str)
-    decimals = 0
+    given, column, decimals = column.dtype, _as_meant(column, place), 0
     if column.dtype.kind == "f":
         values = column.dropna().to_numpy(float)
         room = int(np.clip(15 - np.log10(np.abs(values).max(initial=0) + 1), 0, _MOST_DECIMALS))
@@ -138,6 +148,6 @@ def fit(column: pd.Series, place: str, order: str = "") -> tuple[Clock, Ticks]:
     unit, offset = _calendar_unit(distinct) if spelling else ("number", 0)
     counts = _counts(unit, distinct)
     origin, step = int(counts[0]), int(max(np.gcd.reduce(counts - counts[0]), 1))
-    return Clock(unit, origin, step, offset, decimals, str(column.dtype), spelling), (
+    return Clock(unit, origin, step, offset, decimals, str(given if spelling else column.dtype), spelling), (
         _counts(unit, stamps) - origin
     ) // step

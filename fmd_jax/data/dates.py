@@ -21,7 +21,7 @@ _DAYS = [
 _TIMES = ["", *(f"{s}%H:%M{rest}" for s in " T" for rest in ("", ":%S", ":%S.%f")), " %I:%M %p", " %I:%M:%S %p"]
 _FORMATS = [day + time for day in _DAYS for time in _TIMES]
 _FORMATS += ["%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%H:%M:%S", "%H:%M"]
-_ZONE = r"(?<=:\d\d)(\.\d+)?( ?(?:Z|UTC|[-+]\d\d:?\d\d))$"
+_ZONE = r"(?<=:\d\d)(\.\d+)?( ?(?:Z|[A-Z]{3,4}|[-+]\d\d:?\d\d))$"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,10 +86,16 @@ def _read_text(
 ) -> tuple[Int[np.ndarray, " row"], Spelling] | None:
     codes, found = pd.factorize(column)
     texts = numbers.as_texts(pd.Series(found).astype(str)).to_pandas()
-    if not texts.notna().any() or not re.search(r"\d", first := texts.dropna().iloc[0]):
+    dated = texts[texts.str.contains(r"\d", na=False)]
+    if not len(dated):
         return None
+    first = dated.iloc[0]
     zones = texts.dropna().str.extract(_ZONE)[1].dropna().unique() if re.search(_ZONE, first) else []
-    forms = [form for form in [*_FORMATS, *["%Y%m%d"] * required] if _fits(re.sub(_ZONE, r"\1", first), form)]
+    forms = [
+        form
+        for form in [*_FORMATS, *[{6: "%Y%m", 8: "%Y%m%d"}.get(len(first), "%Y-%m")] * required]
+        if _fits(re.sub(_ZONE, r"\1", first), form)
+    ]
     forms = [
         form
         for form in forms
@@ -152,6 +158,8 @@ def read(
     if dtype.kind in "biuf":
         return None
     kind = pd.api.types.infer_dtype(column) if dtype == np.dtype(object) else "string"
+    if kind == "datetime" and column.dropna().iloc[0].tzinfo:
+        return read(pd.to_datetime(column, utc=True), place)
     if kind in ("date", "datetime"):
         return _nanoseconds(pd.to_datetime(column), place), Spelling("date" if kind == "date" else "datetime64[ns]")
     return _read_text(column, place, order, required)

@@ -27,10 +27,10 @@ class Sheet(NamedTuple):
     text: str
     separator: str
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """The number of each line that has content, and its cells."""
         lines = (line.strip(" \n") for line in _lines(self.text)) if self.separator == " " else _lines(self.text)
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
         try:
             yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
         except csv.Error as error:
@@ -84,7 +84,12 @@ def open_sheet(path: Path, decimal: str = "") -> Sheet:
         )
 
     best = max("\t;|,".replace(decimal, ""), key=agreement)
-    return Sheet(path, text, best if agreement(best) else " " if agreement(" ") else "\t")
+    spaced = (
+        agreement(" ")
+        and re.search(r"(^| )[-+.\d]+([eE][-+]?\d+)? ", head[-1].strip() + " ")
+        and " " in head[len(head) > 2].strip()
+    )
+    return Sheet(path, text, best if agreement(best) else " " if spaced else "\t")
 
 
 def plain(name: object) -> str:
@@ -110,7 +115,14 @@ def header_of(sheet: Sheet, wanted: Sequence[str] = ()) -> tuple[int, list[str]]
         if wanted and set(map(plain, wanted)) <= set(map(plain, cells)):
             return line, cells
     filled = [sum(bool(cell.strip()) for cell in [cells[0] or "index", *cells[1:]]) for _, cells in head]
-    return head[next(i for i, count in enumerate(filled) if count >= sorted(filled)[len(filled) // 2])]
+    first = next(i for i, count in enumerate(filled) if count >= sorted(filled)[len(filled) // 2])
+    # A row of bare numbers is data, so the one before it is a header that lacks some names.
+    numbers_only = not re.search(r"[^\W\d_]", "".join(head[first][1]))
+    return head[
+        first - 1
+        if first and numbers_only and filled[first - 1] > 1 and len(head[first - 1][1]) == len(head[first][1])
+        else first
+    ]
 
 
 def read_cells(sheet: Sheet, wanted: Sequence[str] = ()) -> pd.DataFrame:
@@ -142,6 +154,9 @@ def read_cells(sheet: Sheet, wanted: Sequence[str] = ()) -> pd.DataFrame:
             f"{len(names)}, "
             f"in {first.text[:60]!r}; mend or remove the {len(uneven)} such line(s)"
         )
+    if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns):
+        # Arrow lets an unclosed quotation mark swallow the rest of the file.
+        collections.deque(sheet.rows(strict=True), maxlen=0)
     frame = pa.table([pc.utf8_trim_whitespace(column) for column in table.columns], places).to_pandas()
     filled = frame != ""
     names = [name.strip() for name in names]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from jaxtyping import Int
 
 from fmd_jax.data import clock, delimited
@@ -51,7 +52,18 @@ def checked_frame(frame: Any, place: str) -> pd.DataFrame:
         raise InputError(f"{place} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}; rename one")
     for what, size in (("columns", frame.shape[1]), ("rows", len(frame)), ("cells", frame.size)):
         check_limit(f"{what} in a table", size, f"use a part of {place}")
-    return frame.reset_index(drop=any(name is None or name in frame.columns for name in frame.index.names))
+    frame = frame.reset_index(drop=any(name is None or name in frame.columns for name in frame.index.names))
+    for name, column in frame.items():
+        first = column.dropna().iloc[:1].tolist() if column.dtype == object else []
+        if not isinstance(name, str | int) or any(
+            isinstance(cell, bytes | list | dict | set | np.ndarray) for cell in first
+        ):
+            raise InputError(
+                f"{place}, column {name!r}: names and cells must be plain text, numbers or dates; convert or drop it"
+            )
+        if isinstance(column.dtype, pd.ArrowDtype):
+            frame[name] = pa.array(column).to_pandas().set_axis(frame.index)
+    return frame
 
 
 def _key_codes(tables: list[tuple[pd.DataFrame, tuple[Any, ...], str]]) -> list[Int[np.ndarray, " row"]]:

@@ -59,7 +59,7 @@ def read(
     elif suffix in (".ts", ".arff"):
         x, y, layout = (archive_formats.read_ts if suffix == ".ts" else archive_formats.read_arff)(file)
     else:
-        x, y, layout = series_sheets.read(file, series_sheets.Names(label, id, time), cut > 0, decimal, date_order)
+        x, y, layout = series_sheets.read(file, series_sheets.Names(label, id, time), cut, decimal, date_order)
     try:
         if layout["format"] not in ("npy", "npz") and x.shape[2] == 1:
             x = x[..., 0]

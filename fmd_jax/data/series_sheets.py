@@ -46,8 +46,11 @@ def _first_series(sheet: Sheet) -> int | None:
         filled = [cell.strip() for cell in cells[1:] if cell.strip()]
         steps = [cell for cell in [cells[0].strip(), *filled] if cell.isdigit()]
         counting = (
-            len(steps) > 2 and steps[0] in "01" and [int(s) - int(steps[0]) for s in steps] == list(range(len(steps)))
+            len(steps) > 2
+            and not 1 < int(steps[0]) < 1000
+            and set(np.diff(list(map(int, steps[-len(filled) :])))) == {1}
         )
+        counting = counting and (int(steps[-1]) > 1000 or set(np.diff(list(map(int, steps)))) == {1})
         # Steps may be headed by numbers, such as years or wavelengths; the first cell then gives the header away.
         named = delimited.plain(cells[0]) in (*_USUAL.label, *_USUAL.id, "", "y") and len(cells) > 1
         firsts = [later[0] for number, later in head if number > line]
@@ -61,9 +64,11 @@ def _first_series(sheet: Sheet) -> int | None:
     return None
 
 
-def _read_ucr(sheet: Sheet, first: int, labelled: bool, recording: bool, decimal: str) -> Parsed:
+def _read_ucr(sheet: Sheet, first: int, labelled: bool, cut: int, decimal: str) -> Parsed:
     lines, rows = zip(*((line, cells) for line, cells in sheet.rows() if line >= first), strict=True)
-    labelled &= len(rows[0]) > 1
+    # Rows too short to cut are the steps of one recording.
+    recording = cut > max(map(len, rows))
+    labelled &= len(rows[0]) > 1 and not recording
     sizes = np.array([len(cells) - labelled for cells in rows])
     texts, ends = numbers.as_texts([cell for cells in rows for cell in cells[labelled:]]), sizes.cumsum()
     mark = decimal or numbers.decimal_mark([texts], sheet.separator, str(sheet.path))
@@ -73,17 +78,16 @@ def _read_ucr(sheet: Sheet, first: int, labelled: bool, recording: bool, decimal
         return f"{sheet.path}, line {lines[row]}, column {cell - ends[row] + sizes[row] + 1 + labelled}"
 
     values = series_set.pad([row[:, None] for row in np.split(numbers.parse(texts, mark, place), ends[:-1])])
-    layout: dict[str, Any] = {"format": "ucr", "separator": sheet.separator}
+    layout: dict[str, Any] = {"format": "ucr", "separator": sheet.separator, "decimal": mark}
     if not labelled:
-        # A recording runs down the file, unless it is written as one long line.
-        if recording and len(values) > values.shape[1] > 1:
+        if recording and values.shape[1] > 1:
             layout = {
                 "format": "long",
                 "separator": sheet.separator,
                 "columns": ["id", *(f"channel {i + 1}" for i in range(values.shape[1]))],
                 "names": Names("", "id", ""),
             }
-        return values.transpose(2, 0, 1) if recording and len(values) > values.shape[1] else values, None, layout
+        return values.transpose(2, 0, 1) if recording else values, None, layout
     firsts = [cells[0] for cells in rows]
     labels = numbers.labels_from(firsts, mark)
     if len(set(firsts)) > max(0.9 * len(rows), 12) or (
@@ -142,17 +146,22 @@ def _positions(times: pd.Series, case: np.ndarray, place: str, order: str) -> tu
     regular = not (offsets % stride).any() and pd.Series(offsets // stride + 1).groupby(case).max().sum() <= 3 * len(
         rows
     )
-    return offsets // stride if regular else by_case.rank().to_numpy(int) - 1, {
-        "clock": dataclasses.asdict(fitted),
-        "stride": stride,
-        "starts": by_case.min().to_numpy(),
-    }
+    step = offsets // stride if regular else by_case.rank().to_numpy(int) - 1
+    starts = pd.Series(ticks - step * stride, pd.MultiIndex.from_arrays([case, step]), "Int64")
+    return step, {"clock": dataclasses.asdict(fitted), "stride": stride, "starts": starts}
 
 
 def _read_frame(
-    frame: pd.DataFrame, given: Names, recording: bool, separator: str, decimal: str, order: str, path: Path
+    frame: pd.DataFrame, given: Names, cut: int, separator: str, decimal: str, order: str, path: Path
 ) -> Parsed:
     names = _resolve(frame, given, str(path))
+    if (
+        given.label == names.label == names.time == ""
+        and not cut
+        and not (names.id != "" and frame[names.id].duplicated().any())
+    ):
+        # Only in a wide table: in a long one, y is a channel.
+        names = names._replace(label=next((column for column in frame if delimited.plain(column) == "y"), ""))
     measured = frame.drop(columns=[name for name in names if name != ""])
     if measured.empty:
         raise InputError(f"{path} has a header but no measurements; give a file with data")
@@ -162,6 +171,7 @@ def _read_frame(
         labels = frame[names.label].to_numpy() if not separator else numbers.labels_from(frame[names.label], mark)
     layout = {
         "format": "wide",
+        "decimal": mark,
         "separator": separator,
         "columns": list(map(str, frame.columns)),
         "names": list(map(str, names)),
@@ -169,9 +179,9 @@ def _read_frame(
     if names.id != "":
         layout["ids"] = frame[names.id].drop_duplicates().to_numpy()
     repeated = names.id != "" and frame[names.id].duplicated().any()
-    if names.time == "" and not repeated and not (recording and len(frame) > values.shape[1]):
+    if names.time == "" and not repeated and cut <= values.shape[1]:
         return values[..., None], labels, layout
-    if names.id == "" and not recording:
+    if names.id == "" and not cut:
         raise InputError(
             f"{path} has the time column {names.time!r} but no id; "
             "set config.data.id, or config.data.cut for one long recording"
@@ -215,16 +225,14 @@ def _read_frame(
     return series, labels, {**layout, "format": "long"}
 
 
-def read(path: Path, names: Names, recording: bool, decimal: str, date_order: str) -> Parsed:
+def read(path: Path, names: Names, cut: int, decimal: str, date_order: str) -> Parsed:
     """A table is long if it has a time column or repeated ids, and otherwise has a row for each series."""
     if path.suffix.lower() in table_files.PARQUET:
-        return _read_frame(table_files.read_parquet(path), names, recording, "", decimal, date_order, path)
+        return _read_frame(table_files.read_parquet(path), names, cut, "", decimal, date_order, path)
     sheet, wanted = delimited.open_sheet(path, decimal), [name for name in names if name not in ("", NO_LABEL)]
     if not wanted and (first := _first_series(sheet)):
-        return _read_ucr(sheet, first, names.label != NO_LABEL, recording, decimal)
-    return _read_frame(
-        delimited.read_cells(sheet, wanted), names, recording, sheet.separator, decimal, date_order, path
-    )
+        return _read_ucr(sheet, first, names.label != NO_LABEL, cut, decimal)
+    return _read_frame(delimited.read_cells(sheet, wanted), names, cut, sheet.separator, decimal, date_order, path)
 
 
 def write(path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any]) -> None:
@@ -248,10 +256,16 @@ def write(path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any]) -> No
                 names.label: None if block.labels is None else block.labels[case],
             }
             if names.time:
-                extras[names.time] = clock.from_json(layout["clock"]).write(
-                    step * layout["stride"] + (layout["starts"][case] if "starts" in layout else 0)
+                # "starts" holds each real row's tick less its steps' strides; a new row follows the one before it.
+                starts = (
+                    layout["starts"].reindex(pd.MultiIndex.from_arrays([case, step])).ffill().to_numpy(np.int64)
+                    if "starts" in layout
+                    else 0
                 )
+                extras[names.time] = clock.from_json(layout["clock"]).write(starts + step * layout["stride"])
             extras.pop("", None)
             frame = pd.concat([pd.DataFrame(extras), pd.DataFrame(rows, columns=columns)], axis=1)
+            if layout.get("decimal") == ",":
+                frame = frame.apply(lambda x: x.astype("str").str.replace(".", ",") if x.dtype.kind == "f" else x)
             append(frame[layout["columns"]] if columns is measured else frame)
             done += len(values)

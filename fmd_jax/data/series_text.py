@@ -82,6 +82,7 @@ def write(
                 lines = [f"'{line}'" for line in lines] if layout["relational"] else lines
             else:
                 header, lines = [], _lines(block, layout["separator"], "", "NaN", padded=True)
+                lines = [line.replace(".", layout.get("decimal", ".")) for line in lines]
             if block.labels is not None:
                 lines = [
                     _labelled(line, label, layout) for line, label in zip(lines, block.labels.tolist(), strict=True)

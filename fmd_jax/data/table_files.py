@@ -35,7 +35,7 @@ def _typed(cells: pd.Series, texts: numbers.Texts, mark: str, place: str) -> pd.
     mark = other if not numbers.spelt_with(distinct, mark).all() and numbers.spelt_with(distinct, other).all() else mark
     if not numbers.spelt_with(distinct, mark).all():
         amounts = numbers.matches(distinct, _AMOUNT) & ~numbers.matches(distinct, r"\d+\.\d+\.\d+$")
-        if len(distinct) < 20 or amounts.mean() < 0.9:
+        if len(distinct) < 10 or amounts.mean() < 0.7:
             return as_typed
     try:
         values = numbers.parse(texts, mark, lambda row: f"{place}, row {row + 1}")
@@ -58,7 +58,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 
 def read_table(
-    path: files.PathLike, *, columns: Sequence[str] = (), text: Sequence[str] = (), decimal: str = ""
+    path: files.PathLike, *, key: Sequence[str] = (), text: Sequence[str] = (), decimal: str = ""
 ) -> pd.DataFrame:
     """Read a CSV, TSV or Parquet table without guessing wrongly.
 
@@ -66,7 +66,7 @@ def read_table(
 
     Args:
       path: the file. Its separator, decimal mark and any title above the header are found.
-      columns: names that the header is known to hold.
+      key: key columns. They mark the header, and stay as typed unless all are plain integers.
       text: columns to keep as text whatever they look like.
       decimal: "." or ",", for a file that could be read either way.
     """
@@ -74,7 +74,10 @@ def read_table(
     if file.suffix.lower() in PARQUET:
         return read_parquet(file)
     sheet = delimited.open_sheet(file, decimal)
-    cells, forced = delimited.read_cells(sheet, columns), set(map(delimited.plain, text))
+    cells, forced = delimited.read_cells(sheet, key), set(map(delimited.plain, text))
+    for name in [name for name in cells if delimited.plain(name) in map(delimited.plain, key)]:
+        if not cells[name].str.fullmatch(r"(-?[1-9]\d*|0)(\.0)?|").all():
+            forced.add(delimited.plain(name))
     texts = {name: numbers.as_texts(cells[name]) for name in cells if delimited.plain(name) not in forced}
     mark = decimal or numbers.decimal_mark(texts.values(), sheet.separator, str(file))
     return pd.DataFrame(
@@ -97,7 +100,11 @@ def writer(path: Path, separator: str = "") -> Iterator[Callable[[pd.DataFrame],
         def append_parquet(frame: pd.DataFrame) -> None:
             table = pa.Table.from_pandas(frame, preserve_index=False)
             if not parquet:
-                parquet.append(stack.enter_context(pyarrow.parquet.ParquetWriter(stream, table.schema)))
+                # A text column that is empty so far has no type yet.
+                fields = [field.with_type(pa.string()) if field.type == pa.null() else field for field in table.schema]
+                parquet.append(
+                    stack.enter_context(pyarrow.parquet.ParquetWriter(stream, pa.schema(fields, table.schema.metadata)))
+                )
             parquet[0].write_table(table.cast(parquet[0].schema))
 
         def append_text(frame: pd.DataFrame) -> None:

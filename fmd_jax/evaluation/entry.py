@@ -42,12 +42,14 @@ def _series(given: Any) -> series_set.SeriesSet:
     return series_set.checked(series_set.as_series(*pair)[0])
 
 
-def evaluate(real: Any, samples: Any, test: Any = None, *, key: Any = "", time: str = "") -> Metrics:
+def evaluate(
+    real: Any, samples: Any, test: Any = None, *, key: Any = "", time: str = "", date_order: str = ""
+) -> Metrics:
     """Each metric for `samples`, beside those of three references; docs/metrics.md explains them.
 
     For series, `real` (the training set), `samples` and `test` are each a file, an array, or a pair (x, y).
     For tables give `key` and `time`; `real` and `samples` are each a pair (parent, child) of frames or
-    files, or a folder that holds parent.csv and child.csv.
+    files, or a folder that holds parent.csv and child.csv. `date_order` is as in `config.data`.
     """
     devices.enable_compile_cache()
     if not (key or time):
@@ -67,8 +69,11 @@ def evaluate(real: Any, samples: Any, test: Any = None, *, key: Any = "", time: 
             if isinstance(given, tuple | list)
             else (None, given)
         )
-        parent, child = (table_files.read_table(part) if isinstance(part, str | os.PathLike) else part for part in pair)
-        return relational.link(parent, child, key, time)
+        parent, child = (
+            table_files.read_table(part, key=relational.key_names(key)) if isinstance(part, str | os.PathLike) else part
+            for part in pair
+        )
+        return relational.link(parent, child, key, time, date_order)
 
     judge = table_metrics.Scorer(linked(real))
     return side_by_side(judge.score(judge.prepare(linked(samples))), judge.references)

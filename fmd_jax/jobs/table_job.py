@@ -23,11 +23,16 @@ if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
 
 
-def _read(path: Path | None, config: ConfigDict, *required: str) -> pd.DataFrame | None:
+def _read(path: Path | None, config: ConfigDict, model: TableModel | None = None) -> pd.DataFrame | None:
+    """With a `model`, its text columns stay text even if this file shows only numbers in them."""
     text = [name for name, kind in schema.declared_types(config.data.types).items() if kind != "number"]
-    return (
-        None if path is None else table_files.read_table(path, columns=required, text=text, decimal=config.data.decimal)
+    text += (
+        [column.name for column in (*model.schema.parent_columns, *model.schema.child) if column.dtype == "str"]
+        if model
+        else []
     )
+    key = relational.key_names(config.data.key)
+    return None if path is None else table_files.read_table(path, key=key, text=text, decimal=config.data.decimal)
 
 
 class Job:
@@ -49,13 +54,9 @@ class Job:
             )
 
     def _link(self, parent: Path | None, child: Path) -> Linked:
-        data, key = self.config.data, relational.key_names(self.config.data.key)
+        data = self.config.data
         return relational.link(
-            _read(parent, self.config, *key),
-            _read(child, self.config, *key, data.time),
-            key,
-            data.time,
-            data.date_order,
+            _read(parent, self.config), _read(child, self.config), data.key, data.time, data.date_order
         )
 
     def sample_files(self, path: Path) -> list[Path]:
@@ -118,7 +119,7 @@ def write_samples(
             [stack.enter_context(table_files.writer(folder / f"{name}{suffix}")) for suffix in suffixes]
             for name in ("parent", "child")
         ]
-        for block in model.stream(count, config.seed, _read(given, config)):
+        for block in model.stream(count, config.seed, _read(given, config, model)):
             first = first or block
             for table, appends in zip(block, writers, strict=True):
                 for append in appends:
@@ -137,7 +138,9 @@ def write_completed(
     parent, child = entry.table_paths(source)
     paths = [workdir / f"continued{f'-{i + 1}' * (draws > 1)}{model.notes.get('suffix', '.csv')}" for i in range(draws)]
     for path, rows in zip(
-        paths, model.extend(_read(child, config), steps, _read(parent, config), draws, config.seed), strict=True
+        paths,
+        model.extend(_read(child, config, model), steps, _read(parent, config, model), draws, config.seed),
+        strict=True,
     ):
         with files.atomic(path) as scratch, table_files.writer(scratch) as append:
             append(rows)

@@ -42,6 +42,8 @@ def fit_series(
       config: a config, the name of a bundled one, or changes such as {"model.states": 4}.
     """
     settings = configs.resolve(configs.series(), config, seed, steps)
+    if isinstance(x, list) and x and np.ndim(x[0]) == 1 and max(map(len, x)) < settings.data.cut <= len(x):
+        x = np.asarray(x)  # The rows of one recording.
     series, form = series_set.as_series(x, y, recording=settings.data.cut > 0 and (y is None or np.size(y) == 1))
     return fit(series_set.checked(series, settings.data.cut), form, settings)
 

@@ -37,13 +37,17 @@ class CalendarColumn:
         return values.take(np.searchsorted((seen[1:] + seen[:-1]) / 2, part)).reset_index(drop=True)
 
 
-def find(frame: pd.DataFrame, stamps: Int[np.ndarray, " row"]) -> list[CalendarColumn]:
-    """The columns that are exact functions of one part of the date, with enough dates to be sure."""
+def find(
+    frame: pd.DataFrame, stamps: Int[np.ndarray, " row"], owner: Int[np.ndarray, " row"], least_holders: int
+) -> list[CalendarColumn]:
+    """The columns that are exact functions of one part of the date, with enough dates to be sure and no rare text."""
     found, parts = [], {name: _part(name, stamps) for name in _PARTS}
     moments = len(pd.unique(stamps))
     for name, column in frame.items():
         codes, distinct = pd.factorize(column)
         if not 1 < len(distinct) <= 366 or (codes < 0).any() or column.dtype.kind not in "biufO":
+            continue
+        if column.dtype.kind == "O" and categorical.holders(codes, owner, len(distinct)).min() < least_holders:
             continue
         for part_name, part in parts.items():
             table = np.full(part.max() + 1, -1)

@@ -16,9 +16,23 @@ Codes = Int[np.ndarray, " row"]
 LEAST_PARENTS_FOR_RARITY = 20
 # Up to this many values are a closed list, to which no made-up one is added.
 CLOSED_LIST = 50
-_IDENTIFYING = re.compile(
-    r"(^|[\W_])(id|uuid|guid|name|e?-?mail|phone|ssn|iban|address|account|serial|passport)(\b|_)|[a-z]I[Dd]$|(no|nr|number)$"
-)
+_IDENTIFYING = [
+    "id",
+    "uuid",
+    "guid",
+    "name",
+    "surname",
+    "mail",
+    "email",
+    "phone",
+    "ssn",
+    "iban",
+    "address",
+    "account",
+    "card",
+    "serial",
+    "passport",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +78,28 @@ def _digest(value: Any) -> str:
 
 
 def sounds_identifying(name: Any) -> bool:
-    """Whether a column's name suggests ids, names or contact details."""
-    return bool(_IDENTIFYING.search(str(name)) or _IDENTIFYING.search(str(name).lower()))
+    """Whether a column's name ends, apart from "number", in a word for ids, names or contact details."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))]
+    words = words[:-1] if words[1:] and words[-1] in ("number", "no", "nr") else words
+    return bool(words) and words[-1] in _IDENTIFYING
+
+
+def are_identifying_numbers(column: pd.Series) -> bool:
+    """Whole numbers under the name of an id, or all as long as a card number and unlike a Unix time."""
+    if (
+        column.dtype.kind not in "iuf"
+        or not len(values := column.dropna().to_numpy(float))
+        or (values != values.round()).any()
+    ):
+        return False
+    unix_time = any(1e9 <= values.min() / unit <= values.max() / unit < 2.2e9 for unit in (1e3, 1e6, 1e9))
+    return sounds_identifying(column.name) or (1e11 <= values.min() > values.max() / 10 and not unix_time)
+
+
+def holders(codes: Codes, owner: Codes, size: int) -> Int[np.ndarray, " value"]:
+    """The number of parents under which each code occurs."""
+    pairs = pd.unique(owner[codes >= 0].astype(np.int64) * size + codes[codes >= 0])
+    return np.bincount(pairs % max(size, 1), minlength=size)
 
 
 def first_free_number(column: pd.Series) -> int:
@@ -87,18 +121,21 @@ def fit(column: pd.Series, owner: Codes, parents: int, min_parents: int, declare
     codes, distinct = pd.factorize(column)
     values, present = plain_values(distinct), codes >= 0
     counts = np.bincount(codes[present], minlength=len(values))
-    holders = np.bincount(
-        pd.unique(owner[present].astype(np.int64) * len(values) + codes[present]) % max(len(values), 1),
-        minlength=len(values),
+    spread = holders(codes, owner, len(values))
+    text = np.array([isinstance(value, str) for value in values], bool) | (
+        not declared and are_identifying_numbers(column)
     )
-    text = np.array([isinstance(value, str) for value in values], bool)
-    rare = text & (holders < min_parents) & (parents >= LEAST_PARENTS_FOR_RARITY)
+    rare = text & (spread < min_parents) & (parents >= LEAST_PARENTS_FOR_RARITY)
     if not declared and text.any() and min_parents > 1:
         named = sounds_identifying(column.name) or any(
             re.search(r"[ @]|\d{3}", value) for value in values[:5] if isinstance(value, str)
         )
-        own = (holders == 1) & text
-        if own.all() and len(values) >= (2 if named else 5) and (parents > 2 or len(values) > 0.5 * present.sum()):
+        own = (spread == 1) & text
+        if (
+            own.mean() > (0.7 if named and parents < LEAST_PARENTS_FOR_RARITY else 0.999)
+            and len(values) >= (2 if named else 5)
+            and (parents > 2 or len(values) > 0.5 * present.sum())
+        ):
             return identifier(column)
         # Among few parents, only what reads as free text is held back.
         rare |= own & (counts == 1) & ((counts == 1).sum() >= max(20, present.sum() / 4))

@@ -153,16 +153,10 @@ def _has_date(column: pd.Series) -> np.ndarray:
 
 
 def infer_type(column: pd.Series, place: str, date_order: str = "") -> str:
-    """One of `TYPES`. Text that identifies is found later, among the categories."""
+    """One of `TYPES`. Identifiers are found later, among the categories."""
     present = column.dropna()
-    if column.dtype.kind in "iuf" and len(present) > 4 and (present % 1 == 0).all():
-        distinct = present.nunique()
-        # Measurements are seldom a run of consecutive numbers, or all equally long with nine digits or more.
-        serial = distinct == len(present) > 20 and (
-            np.ptp(present.to_numpy()) == distinct - 1 or 1e8 <= present.min() > present.max() / 10
-        )
-        if serial or (categorical.sounds_identifying(column.name) and distinct > 0.9 * len(present)):
-            return "id"
+    if categorical.are_identifying_numbers(column):
+        return "category"
     if column.dtype.kind in "iuf" or (
         column.dtype == object
         and pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal")

@@ -101,7 +101,12 @@ def _mode_boundaries(values: Values, modes: int, rng: np.random.Generator) -> Va
     # Tamed, a long tail does not take all the components.
     tamed = np.arcsinh((some - np.median(some)) / (np.subtract(*np.percentile(some, [90, 10])) or some.std()))[:, None]
     mixture = BayesianGaussianMixture(
-        n_components=count, covariance_type="spherical", max_iter=30, init_params="k-means++", random_state=0
+        n_components=count,
+        covariance_type="spherical",
+        mean_precision_prior=0.01,
+        max_iter=30,
+        init_params="k-means++",
+        random_state=0,
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         changes = np.flatnonzero(np.diff(mixture.fit_predict(tamed))) + 1

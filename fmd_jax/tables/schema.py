@@ -125,17 +125,23 @@ def fit(tables: Linked, config: ConfigDict, flat: bool, rng: np.random.Generator
         return columns.fit(pd.Series(values, name=name), everyone, "number", name, options._replace(ranks=True))
 
     variety = {name: parent[name].nunique() for name in tables.parent_key}
-    shared = [
+    renewed = [
         name
         for name in variety
-        if name != max(variety, key=variety.__getitem__) and variety[name] * config.data.min_parents <= len(parent)
+        if categorical.sounds_identifying(name) or variety[name] * config.data.min_parents > len(parent)
     ]
-    renewed = [name for name in variety if name not in shared]
+    renewed = renewed or [max(variety, key=variety.__getitem__)]
+    shared = [name for name in variety if name not in renewed]
     types = dict.fromkeys(map(delimited.plain, shared), "category") | types
     own = child.drop(columns=[*tables.child_key, tables.time])
     lifted = [name for name in own if _is_constant_within_parents(own[name], tables)]
     varying = own.drop(columns=lifted)
-    derived = calendar.find(varying, tables.clock.stamps(tables.ticks)) if tables.clock.spelling else []
+    least_holders = config.data.min_parents if len(parent) >= categorical.LEAST_PARENTS_FOR_RARITY else 1
+    derived = (
+        calendar.find(varying, tables.clock.stamps(tables.ticks), tables.owner, least_holders)
+        if tables.clock.spelling
+        else []
+    )
     (gaps, followed), first = _gaps(tables), _first_rows(tables)
     least_gap, last = int(gaps.min()), int(tables.ticks.max())
     starts = tables.ticks[first]
@@ -180,10 +186,10 @@ def _encode(schema_columns: tuple[Column, ...], frame: pd.DataFrame) -> list[Slo
 
 def encode_parents(schema: Schema, frame: pd.DataFrame) -> Slots:
     """The slots of parents that a user gives, with -1 for all that is left to draw."""
-    nothing = frame.iloc[:, :0]
-    return columns.join(
-        [*_encode((*schema.parent, *schema.lifted), frame), *_encode((schema.count, schema.start), nothing)], len(frame)
-    )
+    # A name that both tables have means the parent's column.
+    lifted = frame.drop(columns=[column.name for column in schema.parent], errors="ignore")
+    timing = _encode((schema.count, schema.start), frame.iloc[:, :0])
+    return columns.join([*_encode(schema.parent, frame), *_encode(schema.lifted, lifted), *timing], len(frame))
 
 
 def encode(schema: Schema, tables: Linked) -> tuple[Slots, Slots]:
