@@ -40,9 +40,12 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
 
     def score(config: Any, _: Path) -> Result:
         model = fit.fit(job.tables, job.flat, config)
-        drawn = relational.link(
-            *model.sample(max(500, len(job.tables.parent)), config.seed), list(job.tables.child_key), job.tables.time
+        # Children of the real parents, so that errors of the parent generator do not hide those of the sequences.
+        parents = job.tables.parent.drop(columns=list(job.tables.parent_key))
+        tables = model.sample(
+            parents=parents.take(np.tile(parents.index, max(1000 // len(parents), 1))), seed=config.seed
         )
+        drawn = relational.link(*tables, list(job.tables.child_key), job.tables.time)
         prepared = scorer().prepare(drawn)
         return scorer().score(prepared) | {"envelope": envelope(prepared)}
 

@@ -110,8 +110,12 @@ def _mode_boundaries(values: Values, modes: int, rng: np.random.Generator) -> Va
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         changes = np.flatnonzero(np.diff(mixture.fit_predict(tamed))) + 1
-    least = max(len(some) // 50, 3)
-    changes = changes[(np.diff(changes, prepend=0) >= least) & (changes <= len(some) - least)][: modes - 1]
+    # Of boundaries too close together, the one in the widest gap stays.
+    kept = [0, len(some)]
+    for change in changes[np.argsort(some[changes - 1] - some[changes])]:
+        if len(kept) <= modes and np.abs(change - np.array(kept)).min() >= max(len(some) // 50, 3):
+            kept.append(change)
+    changes = np.array(sorted(kept)[1:-1], int)
     return (some[changes - 1] + some[changes]) / 2
 
 
