@@ -1,6 +1,6 @@
 """Time every feature through Python and through the command line, cold and warm, with peak memory.
 
-  python launch/benchmark.py [--parts=features,commands,scaling,peers] [--shapes=gunpoint,ncp]
+  python launch/benchmark.py [--parts=features,commands,scaling,matmul,peers] [--shapes=gunpoint,ncp]
       [--peer=dgan=ENV/bin/python --peer=par=... --peer=mostly=...]
 
 "Cold" is a new process with an empty compile cache. "Warm" is a second call in that process or, for a
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -96,6 +97,33 @@ def scaling(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield [shape, *(f"{found[stage][-1]:.2g}" for stage in ("read", "fit", "sample")), f"{memory:.1f}"]
 
 
+def matmul(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    """The share of the machine's rate for large matrix products that a warm fit of series reaches."""
+    import jax
+
+    import fmd_jax
+    from fmd_jax.series.fit import MOST_PATCHES_IN_A_BATCH
+
+    square, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda a: a @ a)
+    peak = 2 * 2048**3 / min(timeit.repeat(lambda: product(square).block_until_ready(), number=1, repeat=10))
+    yield ["input", "ms a step", "GFLOP/s in the patch layers", f"share of {peak / 1e9:.0f} GFLOP/s"]
+    for shape in ("gunpoint", "channels-12"):
+        x, y = fmd_jax.read_series(benchmark_inputs.write(shape, scratch)["data.train"])
+        for steps in (32, 1024):
+            started = time.perf_counter()
+            model = fmd_jax.fit_series(x, y, steps=steps)
+        seconds = (time.perf_counter() - started) / model.notes["history"][-1]["step"]
+        layers = [
+            layer
+            for name, layer in model.params["denoiser"].items()
+            if name.startswith(("patches", "mix", "merge", "out"))
+        ]
+        patches = -(-x.shape[1] // model.design.patch)
+        batch = min(32, MOST_PATCHES_IN_A_BATCH // patches)
+        rate = 6 * batch * patches * sum(layer["kernel"].size for layer in layers) / seconds
+        yield [shape, f"{1000 * seconds:.1f}", f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"]
+
+
 def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Each peer in its own environment, then fmd_jax, on the same data and cores."""
     import fmd_jax
@@ -139,7 +167,7 @@ def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 def main() -> None:
     """Print a table for each part, a row at a time."""
-    parts = {part.__name__: part for part in (features, commands, scaling, peers)}
+    parts = {part.__name__: part for part in (features, commands, scaling, matmul, peers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", type=studies.names, default=",".join(parts))
     parser.add_argument(

@@ -180,7 +180,9 @@ def fit(
             wgan.init(params, critic),
             pairs,
             rates._replace(steps=2 * rates.steps),
-            selection.reviewer(design, process, scale, x, codes, lengths, 1),
+            selection.reviewer(
+                design, process, scale, x, codes, lengths, 1, least_novelty=selection.LEAST_DISTILLED_NOVELTY
+            ),
         )
 
     distinct, places = np.unique(all_lengths, return_inverse=True)

@@ -19,7 +19,9 @@ Watch = Callable[[Signals, np.ndarray, np.ndarray], dict[str, float]]
 # Against the distance from a training series to its nearest other one. That is a rough estimate in a small
 # set, so these leave a margin to the novelty of 0.5 and the 5% of copies that samples are held to.
 LEAST_NOVELTY = 0.6
-HOPELESS_NOVELTY = 0.54
+# The one-step sampler imitates a model that may stand right at that limit, and it sees no training series.
+LEAST_DISTILLED_NOVELTY = 0.56
+HOPELESS = 0.06
 MOST_COPIES = 0.02
 WIDEST_NOISE = 1.1
 REVIEWED_SERIES = 256
@@ -45,6 +47,7 @@ def reviewer(
     steps: int,
     distance: Callable[[Signals], float] | None = None,
     watch: Watch | None = None,
+    least_novelty: float = LEAST_NOVELTY,
 ) -> Callable[[Params], Review]:
     """Samples each checkpoint and rejects it if it copies. `distance` ranks the rest; else the latest wins.
 
@@ -80,9 +83,9 @@ def reviewer(
         figures = {"novelty": float(np.median(ratios)), "copies": float(np.mean(ratios < novelty.COPY_RADIUS))}
         if watch:
             figures |= watch(signals, codes[models], lengths[models])
-        if len(train) > 1 and (figures["novelty"] < LEAST_NOVELTY or figures["copies"] > allowed):
+        if len(train) > 1 and (figures["novelty"] < least_novelty or figures["copies"] > allowed):
             # A mild case may pass: early samples are bland, and so lie near the blandest real series.
-            return Review({}, figures, stop=figures["novelty"] < HOPELESS_NOVELTY)
+            return Review({}, figures, stop=figures["novelty"] < least_novelty - HOPELESS)
         if distance:
             figures["validation_fid"] = distance(signals)
         return Review(dict.fromkeys(params, figures.get("validation_fid", 0.0)), figures)

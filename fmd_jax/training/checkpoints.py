@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +48,17 @@ def write(folder: files.PathLike, arrays: Arrays, description: Any) -> None:
     packed = np.frombuffer(b"".join(value.tobytes() for value in arrays.values()), np.uint8)
     with files.atomic(folder) as scratch:
         scratch.mkdir()
+        # Orbax logs a traceback for the errors that it raises.
+        logger = logging.getLogger("absl")
+        was_disabled, logger.disabled = logger.disabled, True
         try:
             _checkpointer().save(scratch / ARRAYS, {"bytes": packed})
         except ValueError as error:  # How TensorStore reports a full disk.
-            raise OSError(f"cannot write {folder}: {str(error).split(' [')[0]}") from error
+            raise OSError(f"cannot write {folder}; is the disk full? ({str(error).split(':')[0]})") from error
+        finally:
+            logger.disabled = was_disabled
+        # It names this machine's folders, and Orbax needs it on cloud storage only.
+        (scratch / ARRAYS / "commit_success.txt").unlink(missing_ok=True)
         (scratch / DESCRIPTION).write_text(json.dumps(manifest), encoding="utf-8")
 
 

@@ -30,8 +30,19 @@ _COMPILER_OPTIONS: dict[str, Any] = {
 
 
 def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`jax.jit` with the named static arguments, for a whole program that the host calls."""
-    return functools.partial(jax.jit, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
+    """`jax.jit` with the named static arguments, for a whole program that the host calls. It runs in 32 bits."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jax.jit(function, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
+
+        @functools.wraps(function)
+        def run(*arguments: Any) -> Any:
+            with jax.enable_x64(False):
+                return compiled(*arguments)
+
+        return run
+
+    return decorate
 
 
 def enable_compile_cache() -> None:
