@@ -97,7 +97,7 @@ def test_states_follow_classes_and_paths_follow_chains():
 def test_each_loss_reaches_the_generator(base):
     x, y = waves(8, 130)
     x, codes, model = ((x[..., None] - 100) / 7).astype("f"), (y == "slow").astype(np.int32), base().model
-    design = generator.design_for(model, 130, 1, 2, True, False)
+    design = generator.design_for(model, x.shape, 2, True, False)
     process, paths = fit.fit_process(0, model, design, x, codes)
     examples = losses.Examples(basis.encode(process.basis, x), Condition(codes, paths, np.full(8, 130)), None)
     data, task = jax.tree.map(jnp.asarray, losses.Data(process, examples)), losses.SeriesTask(design)

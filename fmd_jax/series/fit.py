@@ -118,7 +118,7 @@ def fit(
     """`fit_series` for checked data. With a `checkpoints` folder, an interrupted fit resumes."""
     devices.enable_compile_cache()
     rng = np.random.default_rng(config.seed)
-    (classes, all_codes), all_lengths, (_, length, channels) = (
+    (classes, all_codes), all_lengths, (_, length, _) = (
         series_set.classes_of(series),
         series.lengths.astype(np.int32),
         series.values.shape,
@@ -132,16 +132,16 @@ def fit(
 
     held = selection.hold_out(rng, all_codes, config.train.validation)
     x, codes, lengths, known = signals[~held], all_codes[~held], all_lengths[~held], known[~held]
-    design = generator.design_for(
-        config.model, length, channels, len(classes), aligned, bool(all_lengths.min() < length)
-    )
+    design = generator.design_for(config.model, x.shape, len(classes), aligned, bool(all_lengths.min() < length))
     process, paths = fit_process(config.seed, config.model, design, x, codes)
     examples = Examples(
         jax.device_get(devices.program()(basis.encode)(process.basis, x)),
         Condition(codes, paths, lengths),
         None if known.all() else known,
     )
-    rates = loop.rates_from(config, default_steps=int(np.clip(900 * len(x) ** 0.42, 2000, 30_000)))
+    rates = loop.rates_from(
+        config, default_steps=int(np.clip(max(900 * len(x) ** 0.42, 40 * len(x) * aligned), 2000, 30_000))
+    )
 
     def train(
         name: str,

@@ -63,8 +63,14 @@ class Design:
         return max((2**17 if devices.on_cpu() else 2**23) // hidden_values, 1)
 
 
-def design_for(model: ConfigDict, length: int, channels: int, classes: int, aligned: bool, ragged: bool) -> Design:
-    """Sizes that follow from the data's shape: short series and many channels get shorter patches."""
+def design_for(model: ConfigDict, shape: tuple[int, ...], classes: int, aligned: bool, ragged: bool) -> Design:
+    """Sizes that follow from the data's (cases, time, channels).
+
+    Short series and many channels get shorter patches. Many aligned series get a wider network, since there
+    is detail to learn at every position.
+    """
+    cases, length, channels = shape
+    width = model.width * 3 // 2 if aligned and cases >= 300 and model.denoiser != "paper" else model.width
     patch = 16
     while patch > 2 and (patch * channels > 32 or 5 * patch > length):
         patch //= 2
@@ -73,7 +79,7 @@ def design_for(model: ConfigDict, length: int, channels: int, classes: int, alig
     window = min(model.window, length)
     return Design(
         paper=model.denoiser == "paper",
-        width=max(model.width, min(4 * patch * channels, 512)),
+        width=max(width, min(4 * patch * channels, 512)),
         patch=patch,
         dilations=tuple(growth**i if growth**i < count else 1 for i in range(model.depth)),
         window=window,
