@@ -70,11 +70,11 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
     studies.save(figure, flags.out / f"{settings}-{name}.png")
 
     def p_value(variant: str) -> str:
-        """Welch's t-test of SED against the first variant's."""
+        """Welch's t-test of SED, summed over categories and deciles, against the first variant's."""
         if variant not in flags.variants[1:] or flags.seeds < 2:
             return ""
-        metric = "sed" if np.isfinite(found[variant][0]["sed"]) else "sed_of_deciles"
-        sides = ([result[metric] for result in found[side]] for side in (flags.variants[0], variant))
+        compared = (found[flags.variants[0]], found[variant])
+        sides = ([np.nansum([result["sed"], result["sed_of_deciles"]]) for result in side] for side in compared)
         return f"{scipy.stats.ttest_ind(*sides, equal_var=False).pvalue:.2g}"
 
     everything = found | {label: [scores] for label, scores in references.items()}

@@ -125,7 +125,7 @@ def run_rounds(
                 state, found = adversarial(phase, state)
             else:
                 state, found = jax.lax.scan(functools.partial(plain, phase), state, length=phase.repeats)
-            losses |= jax.tree.map(jnp.mean, found)
+            losses = jax.tree.map(jnp.mean, found) | losses
         return state, losses
 
     def accumulate(_: Array, carry: tuple[State, Losses]) -> tuple[State, Losses]:
