@@ -163,6 +163,18 @@ def test_degenerate_sequences_have_finite_values_and_gradients(function):
     assert np.isfinite(gradient).all()
 
 
+def test_many_and_rare_categories_are_whitened_exactly():
+    rare = np.eye(4, dtype=np.float32)[np.append(np.random.default_rng(0).integers(3, size=99_999), 3)]
+    for y in (rare, rare[:, ::-1], one_hot(2000, 60)):
+        assert_allclose(spectral.envelope(y, FIVE), textbook_envelope(y[:, 1:], FIVE), rtol=2e-3)
+
+
+def test_the_envelope_calls_no_lapack_which_can_deadlock():
+    lowered = jax.jit(jax.grad(lambda y: spectral.envelope(y, spectral.daniell(6)).sum())).lower(one_hot((2, 64), 30))
+    assert "lapack" not in lowered.as_text()
+    assert "lapack" in jax.jit(jnp.linalg.eigh).lower(jnp.eye(2)).as_text() or jax.default_backend() != "cpu"
+
+
 def test_scalings_attain_the_envelope():
     y = one_hot(64, 4)
     scaled = y @ np.array(spectral.optimal_scalings(y, FIVE)).T

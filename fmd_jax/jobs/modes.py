@@ -129,6 +129,7 @@ def envelope(source: Path | None) -> str:
 
     if source is None:
         raise InputError("give --input, a text file of letters or labels")
+    devices.enable_compile_cache()
     lines = delimited.read_text(delimited.existing(source)).splitlines()
     words = " ".join(line for line in lines if not line.startswith(">")).replace(",", " ").split()
     try:

@@ -16,7 +16,7 @@ MOST_CELLS = 500_000_000
 
 
 class Peak(NamedTuple):
-    """A local maximum above the threshold; `scaling` gives each label the value that shows it best."""
+    """A local maximum above the threshold; `scaling` is the numbering, of mean 0 and variance 1, that shows it best."""
 
     frequency: float
     period: float
@@ -69,6 +69,8 @@ def analyse(
         smoothing = density.modified_daniell(half_width, half_width)
     arguments = (codes[:, None] == np.arange(len(labels)), smoothing, codes >= 0, taper)
     heights, scalings = np.asarray(envelopes.envelope(*arguments)), np.asarray(envelopes.optimal_scalings(*arguments))
+    scalings = scalings - scalings @ np.bincount(codes[codes >= 0])[:, None] / np.sum(codes >= 0)
+    scalings *= np.sign(np.take_along_axis(scalings, np.abs(scalings).argmax(1)[:, None], 1))
     grid, threshold = density.frequencies(len(codes)), float(envelopes.significance_threshold(smoothing, level))
     before, after = np.append([np.inf, 0], heights[1:-1]), np.append(heights[1:], 0)
     tops = np.flatnonzero((heights > threshold) & (heights > before) & (heights >= after))

@@ -4,26 +4,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
-# Beyond this size LAPACK beats repeated squaring.
-LARGEST_SQUARED = 16
+# Beyond this size a batched matrix product beats arithmetic along the batch.
+LARGEST_UNROLLED = 16
 # This many stay in a CPU's nearest caches through all squarings.
-CACHED_MATRICES = 128
+CACHED_MATRICES = 64
 
 
 def _trace(matrices: Inexact[Array, "n n *batch"]) -> Float[Array, "*batch"]:
+    if len(matrices) > LARGEST_UNROLLED:
+        return jnp.trace(matrices).real
     return sum((matrices[i, i].real for i in range(1, len(matrices))), matrices[0, 0].real)
 
 
 def _top_projector(matrices: Inexact[Array, "n n batch"]) -> Inexact[Array, "n n batch"]:
     """v v^H for the top eigenvector v, or a mean of such at a tie."""
-    if len(matrices) > LARGEST_SQUARED:
-        top = jnp.linalg.eigh(jnp.moveaxis(matrices, -1, 0))[1][..., -1].T
-        return top[:, None] * top.conj()
 
     def shrink(power: Array) -> Array:
         return 1 / jnp.maximum(_trace(power), 1e-18)
 
     def square(_: int, power: Array) -> Array:
+        if len(power) > LARGEST_UNROLLED:
+            return jnp.einsum("ikb,kjb->ijb", power, power, precision="highest") * shrink(power) ** 2
         terms = (power[:, k, None] * power[k] for k in range(1, len(power)))
         return sum(terms, power[:, 0, None] * power[0]) * shrink(power) ** 2
 

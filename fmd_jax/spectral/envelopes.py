@@ -16,6 +16,25 @@ Scalings = Literal["real", "complex"]
 _matmul = functools.partial(jnp.matmul, precision="highest")
 
 
+def _decorrelating(correlation: Float[Array, "*batch column column"]) -> Float[Array, "*batch column column"]:
+    """L^-1 of correlation = L D L', by elimination that passes over columns with no variance left.
+
+    It avoids LAPACK, two batched calls of which can wait for each other for ever on a two-core machine.
+    """
+    size = correlation.shape[-1]
+    matrices = correlation.reshape(-1, size, size).transpose(1, 2, 0)
+    columns = jnp.arange(size)[:, None]
+
+    def eliminate(k: Array, work: Array) -> Array:
+        # Left of column k the work holds L^-1, and from it on what remains of the correlations.
+        pivot = work[k, k]
+        factors = jnp.where((columns > k) & (pivot > jnp.finfo(work.dtype).eps), work[:, k] / pivot, 0)
+        return jnp.where(columns == k, -factors[:, None], work - factors[:, None] * work[k])
+
+    inverse = jax.lax.fori_loop(0, size, eliminate, matrices).transpose(2, 0, 1).reshape(correlation.shape)
+    return jnp.tril(inverse, -1) + jnp.eye(size, dtype=inverse.dtype)
+
+
 @jax.custom_jvp
 def _whiten(
     columns: Float[Array, "*batch column time"], count: Float[Array, "*batch 1 1"]
@@ -29,11 +48,13 @@ def _whiten(
     precision = jnp.finfo(columns.dtype)
     scale = inverse_spread(columns, float(precision.tiny))
     unit = columns * scale
-    rotation = jnp.linalg.eigh(_matmul(unit, unit.mT) / count)[1].mT
-    rotated = _matmul(rotation, unit)
-    # Measured anew, because a zero eigenvalue comes out as rounding error that grows with the length.
-    stretch = inverse_spread(rotated, float(precision.eps))
-    return rotated * stretch, stretch * rotation * scale.mT
+    # The widest column goes last: among categories it is the one that the others fix most accurately.
+    order = jax.nn.one_hot(jnp.argsort(-scale[..., 0]), unit.shape[-2], dtype=unit.dtype)
+    mixing = _matmul(_decorrelating(_matmul(_matmul(order, _matmul(unit, unit.mT) / count), order.mT)), order)
+    residuals = _matmul(mixing, unit)
+    # Measured anew, because a zero pivot comes out as rounding error that grows with the length.
+    stretch = inverse_spread(residuals, float(precision.eps))
+    return residuals * stretch, stretch * mixing * scale.mT
 
 
 @_whiten.defjvp
@@ -41,7 +62,7 @@ def _whiten_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     # W is defined only up to a rotation, which no result depends on. The derivative without rotation
-    # stays finite where that of eigh does not.
+    # stays finite where a category is absent.
     white, matrix = _whiten(*primals)
     moved = _matmul(matrix, tangents[0])
     half = _matmul(moved, white.mT) / (2 * primals[1])
@@ -117,7 +138,7 @@ def optimal_scalings(
 ) -> Inexact[Array, "*batch frequency column"]:
     """The b that attains the `envelope`, such that y b has variance 1 and the largest entry is positive.
 
-    For categories, adding a constant to b changes nothing; an absent category gets 0.
+    For categories, adding a constant to b changes nothing; the commonest one, and any absent one, gets 0.
     """
     return _optimal_scalings(jnp.asarray(y), density.as_weights(smoothing), _optional(mask), taper, scalings)
 
