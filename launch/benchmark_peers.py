@@ -31,17 +31,17 @@ def dgan(x: np.ndarray, y: np.ndarray, out: Path) -> Sampler:
 
 
 def par(parent: pd.DataFrame, child: pd.DataFrame, out: Path) -> Sampler:
-    """SDV's PAR with its defaults."""
+    """SDV 2's PAR with its defaults."""
     from sdv.metadata import Metadata
     from sdv.sequential import PARSynthesizer
 
     types = {"id": "id", "alpha": "numerical", "state": "categorical"}
     table = {"columns": {name: {"sdtype": kind} for name, kind in types.items()}, "sequence_key": "id"}
     model = PARSynthesizer(Metadata.load_from_dict({"tables": {"rows": table}}), context_columns=["alpha"])
-    model.fit(child.merge(parent)[list(types)])
+    model.fit({"rows": child.merge(parent)[list(types)]})
 
     def sample(count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows = model.sample(count)
+        rows = model.sample_sequences(count)["rows"]
         return rows[["id", "alpha"]].drop_duplicates("id"), _numbered(rows)
 
     return sample

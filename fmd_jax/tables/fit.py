@@ -33,6 +33,7 @@ LEAST_PARENTS_TO_HOLD_OUT = 10
 MOST_REVIEWED_ROWS = 16_384
 # In nats a row. Held-out parents cannot tell checkpoints this close apart, and later ones are less noisy.
 TOLERANCE = 0.002
+FULL_BATCH_UNITS = 1200
 MOST_STAMPS = 4_000
 LEAST_PARENTS_FOR_A_STAMP = 5
 
@@ -182,12 +183,13 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
     )
 
 
-def _phases(config: ConfigDict, steps: int) -> tuple[Phase, ...]:
+def _phases(config: ConfigDict, steps: int, units: int) -> tuple[Phase, ...]:
     train, loss = config.train, config.loss
-    # Short sequences come in larger numbers.
-    batch, critic_batch = (
-        devices.divisible(size * min(max(train.window // steps, 1), 8)) for size in (train.batch, train.critic_batch)
+    # Short sequences come in larger numbers, and on a CPU rows with many hidden `units` in smaller ones.
+    factor = min(max(train.window // steps, 1), 8) * (
+        np.clip(FULL_BATCH_UNITS / units, 0.25, 1) if devices.on_cpu() else 1
     )
+    batch, critic_batch = (devices.divisible(int(np.ceil(size * factor))) for size in (train.batch, train.critic_batch))
     phases = (
         Phase(loop.ADVERSARIAL, train.n_critic * (loss.adversarial > 0), critic_batch),
         Phase(
@@ -233,10 +235,10 @@ def fit(tables: Linked, flat: bool, config: ConfigDict, checkpoints: Path | None
         config.loss.spectral_kind,
         not likelihood,
     )
-    rates = loop.rates_from(config, default_steps=int(np.clip(2.5 * np.sqrt(children.codes.size), 600, 3000)))
+    rates = loop.rates_from(config, default_steps=int(np.clip(2.5 * np.sqrt(children.codes[:10].size), 600, 3000)))
     params, history = loop.train(
         task,
-        _phases(config, task.steps),
+        _phases(config, task.steps, len(children.codes) * design.width),
         wgan.init(*_starting_parameters(rng, task, data)),
         data,
         rates,
