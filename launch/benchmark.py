@@ -134,6 +134,8 @@ def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         ("gunpoint", ["dgan"], ["default", "one-step"]),
         ("ncp", ["mostly", "par"], ["default"]),
     ):
+        if shape not in flags.shapes:
+            continue
         data = benchmark_inputs.write(shape, scratch)
         for method in [name for name in rivals if name in given] + ours:
             out = scratch / f"{shape}-{method}"
