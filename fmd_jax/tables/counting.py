@@ -144,8 +144,9 @@ def fixed_by_date(codes: Int[np.ndarray, "slot row"], ticks: Index, span: int) -
     for slot, code in enumerate(codes):
         fixed[slot, ticks] = code
         unanimous = crowded & (np.bincount(ticks, code != fixed[slot, ticks], span + 2) == 0)
-        # A code that is usual anyway is often unanimous by chance, so the column must be unanimous as a rule.
-        fixed[slot, ~(unanimous & (unanimous.sum() >= crowded.sum() / 3))] = -1
+        # A usual code is often unanimous by chance. It counts if the column is unanimous as a rule.
+        chance = (np.bincount(code) / len(code))[fixed[slot]] ** np.bincount(ticks, minlength=span + 2)
+        fixed[slot, ~(unanimous & ((chance < 1e-9) | (unanimous.sum() >= crowded.sum() / 3)))] = -1
     return fixed
 
 
