@@ -1,24 +1,19 @@
 """Fast time-series generators in JAX: FMD-GAN for labelled series, Sequential RC-TGAN for tables."""
 
-import importlib.metadata
-import os
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from fmd_jax.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from fmd_jax import config, spectral
-    from fmd_jax.data.series_files import read_series
-    from fmd_jax.data.table_files import read_table
     from fmd_jax.evaluation.entry import evaluate
     from fmd_jax.loading import load
+    from fmd_jax.schema.entry import infer_schema
+    from fmd_jax.schema.series_files import read_series
+    from fmd_jax.schema.typed_tables import read_table
     from fmd_jax.series.fit import fit_series
     from fmd_jax.tables.fit import fit_tables
-
-# These releases of jaxlib compute some fused CPU kernels wrongly. This package's own programs avoid them in any
-# case; the flag covers a user's `jax.jit` around our functions too, unless JAX has already run something.
-if importlib.metadata.version("jaxlib") in ("0.10.2", "0.11.0") and "ynn_fusion" not in os.environ.get("XLA_FLAGS", ""):
-    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_experimental_ynn_fusion_type=individual_dot"
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +23,7 @@ __all__ = [
     "evaluate",
     "fit_series",
     "fit_tables",
+    "infer_schema",
     "load",
     "read_series",
     "read_table",
@@ -40,8 +36,9 @@ _HOMES = {
     "fit_series": "series.fit",
     "fit_tables": "tables.fit",
     "load": "loading",
-    "read_series": "data.series_files",
-    "read_table": "data.table_files",
+    "read_series": "schema.series_files",
+    "read_table": "schema.typed_tables",
+    "infer_schema": "schema.entry",
 }
 
 

@@ -14,11 +14,13 @@ from fmd_jax.errors import InputError, listing
 
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | None
 
+_READING = ("time", "ignore", "schema", "decimal", "date_order")
 _CHOICES = {
     "model.denoiser": ("default", "paper"),
     "loss.spectral_kind": ("envelope", "power", "none"),
     "data.chain": ("", "ncp", "ssp"),
     "data.date_order": ("", "dmy", "mdy"),
+    "data.layout": ("", "ucr", "wide", "long"),
     "data.decimal": ("", ".", ","),
 }
 _RANGES = {
@@ -43,8 +45,9 @@ def series() -> ConfigDict:
             "kind": "series",
             "seed": 0,
             "data": {
-                **dict.fromkeys(("name", "root", "train", "test", "label", "id", "time", "decimal", "date_order"), ""),
+                **dict.fromkeys(("name", "root", "train", "test", "label", "id", "layout", *_READING), ""),
                 "cut": 0,
+                "keep_strays": False,
             },
             "model": {
                 "denoiser": "default",
@@ -72,6 +75,7 @@ def series() -> ConfigDict:
                 "n_critic": 1,
                 "n_plain": 31,
                 "validation": 0.0,
+                "allow_copies": False,
             },
             "sample": {"steps": 10, "length": 0},
         }
@@ -85,7 +89,7 @@ def tables() -> ConfigDict:
             "kind": "tables",
             "seed": 0,
             "data": {
-                **dict.fromkeys(("parent", "child", "key", "time", "types", "decimal", "date_order", "chain"), ""),
+                **dict.fromkeys(("parent", "child", "key", "types", "public", "chain", *_READING), ""),
                 "min_parents": 3,
                 "parents": 500,
                 "steps": 128,
@@ -153,7 +157,7 @@ def find(name: str) -> ConfigDict:
     """The config in a Python file, or the bundled one of that name, such as "gunpoint" or "paper/ncp"."""
     package = Path(__file__).parent
     bundled = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    path = Path(name)
+    path = Path(name).expanduser()
     if not (path.suffix == ".py" and path.is_file()):
         path = bundled / f"{name.lower().removeprefix('configs/').removesuffix('.py')}.py"
     if not path.is_file():
@@ -170,9 +174,14 @@ def find(name: str) -> ConfigDict:
     return override(base, found)
 
 
-def resolve(base: ConfigDict, config: ConfigLike, seed: int | None, steps: int | None) -> ConfigDict:
+def changes_of(config: ConfigLike) -> ConfigDict | Mapping[str, Any]:
+    """What a user gave as `config`, with a name or a file looked up."""
+    return find(config) if isinstance(config, str) else config or {}
+
+
+def resolve(base: ConfigDict, config: ConfigLike, seed: int | None = None, steps: int | None = None) -> ConfigDict:
     """What a fit runs with: `base`, then `config`, then the `seed` and `steps` that were given."""
-    changes = find(config) if isinstance(config, str) else config or {}
+    changes = changes_of(config)
     if changes.get("kind", base.kind) != base.kind:
         raise InputError(f"this is a config for {changes['kind']}; fit_{base.kind} needs one for {base.kind}")
     given = {"seed": seed, "train.steps": steps}

@@ -1,6 +1,7 @@
 """Files and folders that appear whole or not at all."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import uuid
@@ -14,7 +15,20 @@ PathLike = str | os.PathLike[str]
 
 def cache_folder() -> Path:
     """$FMD_JAX_CACHE, or else the platform's cache folder for this user."""
-    return Path(os.environ.get("FMD_JAX_CACHE") or platformdirs.user_cache_dir("fmd_jax"))
+    return real_path(os.environ.get("FMD_JAX_CACHE") or platformdirs.user_cache_dir("fmd_jax"))
+
+
+def real_path(path: PathLike) -> Path:
+    """An absolute path with `~` and symbolic links resolved, so that a write goes where a link points."""
+    return Path(path).expanduser().resolve()
+
+
+def digest(path: Path) -> str:
+    """A short hash of a file's content, or of that of a folder's files."""
+    if path.is_dir():
+        return hashlib.sha256("".join(map(digest, sorted(path.iterdir()))).encode()).hexdigest()[:16]
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 def remove(path: Path) -> None:
@@ -38,7 +52,7 @@ def recover(path: Path) -> None:
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path beside `path`; the file or folder written there then takes its place."""
-    target = Path(path).absolute()
+    target = real_path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".partial-{uuid.uuid4().hex[:8]}-{target.name}")
     try:
@@ -65,5 +79,5 @@ def write_text(path: PathLike, text: str) -> None:
 
 def remove_leftovers(folder: Path) -> None:
     """Delete the scratch files of killed processes. The caller must be the folder's only writer."""
-    for leftover in folder.glob(".partial-*"):
+    for leftover in folder.glob(f".partial-{'[0-9a-f]' * 8}-*"):
         remove(leftover)

@@ -4,6 +4,7 @@
   python -m fmd_jax.main --config=series --config.data.train=A.tsv [--config.data.test=B.tsv]
   python -m fmd_jax.main --config=tables --config.data.parent=P.csv --config.data.child=C.csv \\
       --config.data.key=id --config.data.time=step
+  python -m fmd_jax.main --mode=inspect --config=...
   python -m fmd_jax.main --mode=sample --workdir=DIR --count=5000
   python -m fmd_jax.main --mode=impute --workdir=DIR --input=FILE
   python -m fmd_jax.main --mode=evaluate --config=gunpoint --samples=PATH
@@ -22,7 +23,7 @@ from fmd_jax.errors import InputError, TrainingError
 
 def _define_flags() -> flags.FlagValues:
     known = flags.FlagValues()
-    modes = ["all", "train", "sample", "impute", "evaluate", "envelope"]
+    modes = ["all", "inspect", "train", "sample", "impute", "evaluate", "envelope"]
     flags.DEFINE_enum("mode", "all", modes, "What to do; 'all' trains, samples, scores and reports.", known)
     flags.DEFINE_string("config", None, "A config file, or the name of a bundled one.", known)
     flags.DEFINE_string("workdir", None, "The run's folder; by default under runs/, named by data and settings.", known)
@@ -52,7 +53,9 @@ def _split_changes(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
 def _dispatch(given: flags.FlagValues, changes: dict[str, str]) -> str:
     from fmd_jax import config as configs
     from fmd_jax.jobs import modes
+    from fmd_jax.training import devices
 
+    devices.enable_compile_cache()
     workdir, samples, source = (
         Path(path).expanduser() if path else None for path in (given.workdir, given.samples, given.input)
     )
@@ -65,6 +68,8 @@ def _dispatch(given: flags.FlagValues, changes: dict[str, str]) -> str:
     if not given.config:
         raise InputError("give --config, such as --config=gunpoint; --help shows more")
     config = configs.override(configs.find(given.config), changes)
+    if given.mode == "inspect":
+        return modes.inspect(config, workdir)
     if given.mode == "evaluate":
         return modes.evaluate(config, samples, workdir)
     return modes.run(config, workdir, given.count, train_only=given.mode == "train")

@@ -61,7 +61,7 @@ class Study:
 
         def compute(folder: Path) -> Result:
             started = time.perf_counter()
-            model = fit.fit(self.job.train, self.job.form, config, watch=watch if watched else None)
+            model = fit.fit(self.job.data, config, watch=watch if watched else None)
             seconds, (x, y) = time.perf_counter() - started, model.sample(SAMPLES, seed)
             model.save(folder / "model")
             np.savez(folder / "samples.npz", X=x.astype(np.float32), y=np.asarray(y))

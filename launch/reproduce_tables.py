@@ -14,9 +14,9 @@ import studies
 from studies import Result
 
 from fmd_jax import config as configs
-from fmd_jax.data import relational
 from fmd_jax.evaluation import table_metrics
 from fmd_jax.jobs import table_job
+from fmd_jax.schema import relational
 from fmd_jax.tables import fit
 
 METRICS = ("sed", "sed_of_deciles", "sdd_kl", "per_parent_error", "marginals", "autocorrelation", "copies")
@@ -39,13 +39,13 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
         return tables.envelope[:, 0].mean(0).tolist()
 
     def score(config: Any, _: Path) -> Result:
-        model = fit.fit(job.tables, job.flat, config)
+        model = fit.fit(job.data, config)
         # Children of the real parents, so that errors of the parent generator do not hide those of the sequences.
         parents = job.tables.parent.drop(columns=list(job.tables.parent_key))
         tables = model.sample(
             parents=parents.take(np.tile(parents.index, max(1000 // len(parents), 1))), seed=config.seed
         )
-        drawn = relational.link(*tables, list(job.tables.child_key), job.tables.time)
+        drawn = relational.link(*tables, job.tables.key, job.tables.time)
         prepared = scorer().prepare(drawn)
         return scorer().score(prepared) | {"envelope": envelope(prepared)}
 

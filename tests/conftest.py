@@ -16,6 +16,13 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.g
 sys.path.insert(0, str(ROOT))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_programs():
+    from fmd_jax.training import devices
+
+    devices.enable_compile_cache()
+
+
 def waves(count=40, length=48, seed=0):
     """Two classes of noisy sines, with periods 24 and 8, around 100."""
     rng = np.random.default_rng(seed)

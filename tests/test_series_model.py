@@ -139,7 +139,7 @@ def test_one_recording_gives_longer_series_with_its_period():
     ids=["constant", "level series and a class of two", "one series", "one step"],
 )
 def test_degenerate_sets_just_work(x, y):
-    new, _ = fmd_jax.fit_series(x, y, steps=32).sample(50)
+    new, _ = fmd_jax.fit_series(x, y, steps=32, config={"train.allow_copies": True}).sample(50)
     assert (new.shape, new.dtype) == ((50, x.shape[1]), x.dtype)
     assert np.abs(new - x.mean()).max() <= 6 * x.std()
     assert_allclose(np.ptp(new, axis=1) * (np.ptp(x, axis=1).max() == 0), 0, atol=0.01)
@@ -162,7 +162,7 @@ def test_paper_settings_choose_by_validation_fid(changes):
         (np.ones((2, 4)), ["a", None], "series 2"),
         (np.ones((3, 1, 9)), None, "transpose"),
         (np.ones(9), None, "config.data.cut"),
-        (pd.DataFrame({"a": [1], "b": ["x"]}), None, "numbers only"),
+        ([[1, "x"], [2, 3]], None, "numbers only"),
         (np.ones((1, 100_001)), None, "limit of 100,000"),
         (np.ones((2000, 2)), np.arange(2000), "limit of 1,000"),
     ],

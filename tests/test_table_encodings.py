@@ -1,18 +1,23 @@
 import dataclasses
 import datetime
 import json
+import uuid
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
-from fmd_jax import InputError, config, read_table
-from fmd_jax.data import clock, relational, table_files
-from fmd_jax.tables import columns, counting, schema
+from fmd_jax import InputError, config, infer_schema, read_table
+from fmd_jax.data import table_files
+from fmd_jax.schema import clock, description, relational, table_schema
+from fmd_jax.tables import columns, counting, numeric
+from fmd_jax.tables import encoding as encodings
 
 RNG = np.random.default_rng(0)
+UUID = r"[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}"
 CLEAN = 'id,zip,price,note,count\n1,007,1.50,NA,3\n2,120,1234.25,None,\n3,007,2.00,"a, b",5\n'
 EXPECTED = pd.DataFrame(
     {
@@ -43,7 +48,7 @@ def test_files_as_people_save_them_read_like_the_clean_one(tmp_path, text):
     assert_frame_equal(read_table(tmp_path / "a.csv"), EXPECTED)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz", ".csv.zip", ".tsv.xz", ".csv.bz2"])
 def test_written_tables_read_back(tmp_path, suffix):
     with table_files.writer(tmp_path / f"a{suffix}") as append:
         append(EXPECTED[:2])
@@ -58,8 +63,7 @@ def test_written_tables_read_back(tmp_path, suffix):
         (b'a,b\n1,"big\n2,x\n3,y\n', "quotation mark"),
         (b"a,a\n1,2\n", "two columns named 'a'"),
         (b"a;b\n1;1.234\n2;5.678\n", "config.data.decimal"),
-        (b"a,b\n1,\xe9\n", "not UTF-8"),
-        (("a,b\n" + "".join(f"1,{i}\n" for i in range(30)) + "1,oops\n").encode(), "column 'b', row 31: 'oops'"),
+        (b"a,b\n1,\0\0\n", "not a text file"),
     ],
 )
 def test_doubtful_files_name_the_cause(tmp_path, content, message):
@@ -81,6 +85,34 @@ def test_odd_headers_and_keys_lose_nothing(tmp_path, text, expected):
     assert read_table(tmp_path / "a.csv", key=["id"] * ("." in text)).to_numpy().tolist() == expected
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_survive_every_encoding(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text("id;note\n1;thé\n2;5 €\n", encoding)
+    assert read_table(tmp_path / "a.csv")["note"].tolist() == ["thé", "5 €"]
+
+
+def test_partitioned_parquet_and_named_sheets(tmp_path):
+    EXPECTED.to_parquet(tmp_path / "parts", partition_cols=["id"])
+    assert_frame_equal(read_table(tmp_path / "parts")[list(EXPECTED)], EXPECTED, check_dtype=False)
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        EXPECTED[["id", "price"]].to_excel(book, sheet_name="shops", index=False)
+        EXPECTED.to_excel(book, sheet_name="sales", startrow=2, index=False)
+    assert_frame_equal(read_table(tmp_path / "a.xlsx#sales"), EXPECTED)
+    with pytest.raises(InputError, match=r"sheets shops, sales; name one, as in a\.xlsx#SHEET"):
+        read_table(tmp_path / "a.xlsx")
+
+
+def test_formulas_stay_text_and_amounts_stay_as_they_are(tmp_path):
+    risky, safe = ["=1+1", "-2+3", "+SUM(A1)", "@cmd", "-cmd|' /C calc'!A0"], ["-$5.00", "-3.5%", "-", "a=b"]
+    frame = pd.DataFrame({"=2+2": risky + safe, "n": -1})
+    for name in ("a.csv", "a.xlsx"):
+        with table_files.writer(tmp_path / name) as append:
+            append(frame)
+        assert_frame_equal(read_table(tmp_path / name), frame)
+    assert pd.read_csv(tmp_path / "a.csv")["'=2+2"].tolist() == [f"'{text}" for text in risky] + safe
+    assert {cell.data_type for cell in openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]} == {"s"}
+
+
 def spelt(form, frequency="D"):
     return pd.Series(pd.date_range("2023-12-25", periods=40, freq=frequency).strftime(form))
 
@@ -93,7 +125,25 @@ def spelt(form, frequency="D"):
         *(spelt(form, "h") for form in ("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S+02:00")),
         spelt("%Y-%m-%d %H:%M:%S.%f", "250ms").str[:-3],
         *(spelt("%Y-%m-%d", frequency) for frequency in ("B", "W", "ME", "QS", "YE")),
-        spelt("%Y-%m", "MS"),
+        *(spelt(form, "MS") for form in ("%Y-%m", "%m.%Y", "%b %Y")),
+        spelt("%m.%Y", "MS").astype(float),
+        *(spelt(form, "W-MON") for form in ("%G-W%V", "%GW%V")),
+        *(pd.Series(pd.period_range("2020", periods=40, freq="Q").strftime(f)) for f in ("%YQ%q", "Q%q %Y", "%Y-Q%q")),
+        *(spelt(form, "h") for form in ("%Y-%m-%d %H:%M:%S+00", "%d.%m.%Y %H:%M Europe/Berlin", "%m/%d/%Y %I:%M %p")),
+        spelt("%a, %d %b %Y %H:%M:%S GMT", "h"),
+        *(
+            pd.Series(pd.date_range(start, periods=40, freq=frequency, tz=zone).strftime(form))
+            for start, zone in (("2024-03-30", "Europe/Paris"), ("2024-11-02", "America/Chicago"))
+            for frequency, form in (
+                ("h", "%Y-%m-%dT%H:%M:%S%z"),
+                ("D", "%Y-%m-%d %H:%M %Z"),
+                ("h", "%Y-%m-%d %H:%M %Z"),
+            )
+        ),
+        pd.Series([(pd.Timestamp(2020, 1, 30) + pd.DateOffset(months=i)).strftime("%Y-%m-%d") for i in range(40)]),
+        pd.Series([f"{3 * i}:43:00" for i in range(40)]),
+        pd.Series((np.arange(40) / 30).round(3)),
+        pd.Series(1_700_000_000_000_001 + 7 * np.arange(40)),
         spelt("%Y%m", "MS").astype(int),
         spelt("%Y%m%d").astype(int),
         spelt("%Y-%m-%d %H:%M EST", "h"),
@@ -119,10 +169,19 @@ def test_day_and_month_are_not_guessed():
     assert (clock.fit(column, "time", "dmy")[0].unit, clock.fit(column, "time", "mdy")[0].step) == ("month", clock.DAY)
 
 
-def encoding(column, parents=None):
-    options = columns.Options(8, True, 3, parents or len(column), "", np.random.default_rng(0))
-    fitted = columns.fit(column, np.arange(len(column)) % options.parents, None, "c", options)
+def described(column, **changes):
+    table = pd.DataFrame({"key": np.arange(len(column)), "when": 0, column.name or "c": column})
+    return infer_schema(table, key="key", time="when", config=changes)[column.name or "c"]
+
+
+def encoding(column, least=3):
+    options = columns.Options(8, True, least, "", np.random.default_rng(0))
+    fitted = columns.fit(column, np.arange(len(column)), described(column, **{"data.min_parents": least}), options)
     return columns.from_json(json.loads(json.dumps(dataclasses.asdict(fitted))))
+
+
+def amounts(form, low=-2000, high=5000):
+    return [form(value) for value in RNG.uniform(low, high, 300)]
 
 
 @pytest.mark.parametrize(
@@ -141,13 +200,26 @@ def encoding(column, parents=None):
         ["same"] * 300,
         spelt("%d.%m.%Y").sample(300, replace=True, random_state=0).mask(RNG.random(300) < 0.2).array,
         np.tile([f"c{i}" for i in range(5000)], 3),
+        amounts(lambda x: f"{'-' if x < 0 else ''}${abs(x):,.2f}"),
+        amounts(lambda x: f"(£{-x:,.0f})" if x < -1 else f"£{abs(x):,.0f}"),
+        amounts(lambda x: f"{x:,.2f} €".translate(str.maketrans(",.", ".,"))),
+        amounts(lambda x: f"{x:.2f} EUR"),
+        amounts(lambda x: f"{round(x, 1):g}%", 1, 99),
+        amounts(lambda x: f"{x:.3f}"),
+        amounts(lambda x: f"{x // 60:.0f}:{int(x % 60):02}:00", 0),
+        spelt("%Y%m%d")
+        .astype(int)
+        .sample(300, replace=True, random_state=0)
+        .astype("Int64")
+        .mask(RNG.random(300) < 0.2)
+        .array,
     ],
     ids=lambda values: str(pd.Series(values).dtype),
 )
 def test_every_encoding_has_an_inverse(values):
     column = pd.Series(values, dtype=getattr(values, "dtype", None) if isinstance(values, pd.Series) else None)
-    fitted = encoding(column)
-    assert_series_equal(fitted.decode(fitted.encode(column, "c")), column, rtol=1e-5)
+    fitted = encoding(column, least=1)
+    assert_series_equal(fitted.decode(fitted.encode(column, "c"), columns.IdSource(RNG)), column, rtol=1e-5)
 
 
 def test_modes_separate_a_mixture():
@@ -159,35 +231,87 @@ def test_modes_separate_a_mixture():
 
 
 @pytest.mark.parametrize(
-    "column",
+    ("name", "values", "pattern"),
     [
-        pd.Series([f"Person {i}" for i in range(6)], name="who"),
-        pd.Series([f"who_{i}" for i in range(40)], name="who"),
-        pd.Series(RNG.choice(10**6, 40, replace=False), name="customer_id"),
-        pd.Series(np.repeat(RNG.choice(10**14, 20, replace=False) + 4 * 10**14, 2), name="paid_with"),
-        pd.Series([f"u{i % 18}@example.com" for i in range(19)], name="login"),
+        ("who", [f"Person {i}" for i in range(6)], r"Person \d+"),
+        ("who", [f"who_{i}" for i in range(40)], r"who_\d+"),
+        ("surname", ["Abbott", "Berger", "Ito", "Ito"], r"surname_\d+"),
+        ("customer_id", RNG.choice(10**6, 40, replace=False), r"\d+"),
+        ("id", np.arange(1, 501, dtype=np.int32), r"\d{9}"),
+        ("mobile", RNG.choice(10**7, 40, replace=False) + 4_150_000_000, r"415\d{7}"),
+        ("paid_with", [4111111111111111, 4012888888881881, 5555555555554444, 5105105105105100], r"\d{16}"),
+        ("login", [f"u{i % 18}@corp.org" for i in range(19)], r"user\d+@example\.com"),
+        ("ref", [f"C-{i:04}" for i in range(1, 500)], r"C-\d{4}"),
+        ("ref", [f"P{i:03}" for i in range(1, 999)], r"P\d+"),
+        ("ref", [str(uuid.UUID(bytes=RNG.bytes(16), version=4)) for _ in range(50)], UUID),
     ],
 )
-def test_identifiers_are_replaced(column):
+def test_new_ids_keep_their_form_match_no_real_one_and_differ_between_seeds(name, values, pattern):
+    column = pd.Series(values, name=name)
     fitted = encoding(column)
-    made = fitted.decode(fitted.encode(column, "c"))
-    assert made.is_unique
-    assert made.dtype == column.dtype
-    assert not set(made) & set(column)
+    first, second = (
+        fitted.decode(fitted.encode(column, "c"), columns.IdSource(np.random.default_rng(i))) for i in (0, 1)
+    )
+    assert first.dtype == column.dtype
+    assert first.astype(str).str.fullmatch(pattern).all()
+    assert not first.equals(second)
+    assert not any(repr(str(value)) in repr(fitted) for value in column)
+    blocks = pd.concat(
+        fitted.codec.form.make(RNG, count, (i / 3, (i + 1) / 3)) for i, count in enumerate((9000, 5, 300))
+    )
+    assert blocks.is_unique
+    assert not set(blocks) & set(column.astype(str))
 
 
 @pytest.mark.parametrize(
     ("name", "low", "high"),
-    [("account_balance", 0, 90_000), ("revenue", 2e8, 9e8), ("created", 1.6e12, 1.7e12), ("rank", 1, 40)],
+    [
+        ("account_balance", 0, 90_000),
+        ("spend_on_card", 1e6, 9e6),
+        ("market_cap", 2e11, 9e11),
+        ("created", 1.6e15, 1.7e15),
+        ("salary", 190_000, 210_000),
+        ("rank", 1, 40),
+    ],
 )
-def test_measurements_are_not_taken_for_identifiers(name, low, high):
-    assert columns.infer_type(pd.Series(np.linspace(low, high, 40).astype(int), name=name), "c") == "number"
+def test_measurements_are_not_taken_for_identifiers_or_dates(name, low, high):
+    assert described(pd.Series(np.linspace(low, high, 40).astype(int), name=name)).type == "number"
 
 
-def test_rare_text_is_not_even_stored():
-    fitted = encoding(pd.Series(["common"] * 38 + ["secret"] * 2))
-    assert "secret" not in repr(fitted)
-    assert fitted.codec.encode(pd.Series(["secret", "common"]), "c").tolist() == [-1, 0]
+@pytest.mark.parametrize(
+    ("values", "question"),
+    [
+        (["north", "south", "east", "west"], "config.data.public"),
+        ([1.5, 20.5, 300.5], "most of its range"),
+        ([*map(str, range(30)), "oops"], "row 31: 'oops' is not a number"),
+        ([f"{i}.5 {'kg' if i % 2 else 'lb'}" for i in range(30)], "mixes the units"),
+        (["01/02/2024", "01/03/2024"] * 3, "date_order"),
+    ],
+)
+def test_a_doubt_is_asked_and_not_guessed(values, question):
+    assert question in described(pd.Series(values)).question
+
+
+def test_rare_text_is_neither_stored_nor_confirmed():
+    fitted = encoding(pd.Series(["common"] * 6 + ["secret"] * 2))
+    assert fitted == encoding(pd.Series(["common"] * 6 + ["other"] * 2))
+    assert fitted.codec.encode(pd.Series(["secret", "a guess", "common"]), "c").tolist() == [-1, -1, 0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("ranks", [True, False])
+def test_no_stored_number_is_one_parents_own(seed, ranks):
+    rng = np.random.default_rng(seed)
+    values = rng.lognormal(size=[8, 12, 40, 3000][seed % 4])
+    owner = np.arange(len(values)) // (1 + 9 * (len(values) > 100))
+
+    def fitted(values):
+        return numeric.fit(values, owner, 3, 8, ranks, np.random.default_rng(0))
+
+    codec = fitted(values)
+    assert not np.isin([*codec.knots, *codec.masses, codec.low, codec.high], values).any()
+    assert values.min() < codec.low < np.median(values) < codec.high < values.max()
+    assert len({fitted(np.where(values == values.max(), far, values)).high for far in (1e6, 1e9)}) == 1
 
 
 def test_the_season_is_found_only_where_there_is_one():
@@ -209,9 +333,9 @@ def test_linking_sorts_rows_and_matches_names_and_keys_loosely():
     [
         (PARENT, CHILD[["t"]], r"no column 'id' \(the key\); its 1 columns are t"),
         (PARENT, CHILD[["id"]], r"no column 't' \(the time\)"),
-        (pd.DataFrame({"id": [1, 2, 2]}), CHILD, "1 repeated keys, such as id=2 in row 3"),
+        (pd.DataFrame({"id": [1, 2, 2]}), CHILD, "1 repeated or empty keys, such as id=2 in row 3"),
         (PARENT[:1], CHILD, "2 child rows have one of 1 keys that no parent has, such as id=2 in row 1"),
-        (PARENT, CHILD.assign(id=[1, None, None]), "2 rows with an empty 'id', the first being row 2"),
+        (PARENT, CHILD.assign(id=None), "no rows with a key"),
         (PARENT, CHILD.assign(t=[1, None, 2]), "empty in 1 rows"),
         (PARENT, CHILD.assign(t=["x", "y", "z"]), "numbers or dates"),
         (PARENT, CHILD[:0], "no rows"),
@@ -233,11 +357,34 @@ def test_arrow_frames_composite_keys_and_namesakes_are_encoded():
     )
     parent = child[::2].drop(columns="t").assign(kind=["a", "b"] * 24)
     child["kind"] = np.repeat(["u", "v"], 48)
-    tables = relational.link(
-        *(frame.convert_dtypes(dtype_backend="pyarrow") for frame in (parent, child)), "patient_id,visit", "t"
-    )
-    fitted = schema.fit(tables, config.tables(), False, RNG)
-    decoded = schema.decode_parents(fitted, schema.encode(fitted, tables)[0], 0)
-    assert "MRN" not in repr(fitted)
+    frames = (frame.convert_dtypes(dtype_backend="pyarrow") for frame in (parent, child))
+    settings = config.override(config.tables(), {"data.public": "kind"})
+    tables, schema, _ = table_schema.from_user(*frames, settings.data, key="patient_id,visit", time="t")
+    fitted = encodings.fit(tables, schema, 1, settings, RNG)
+    decoded = encodings.decode_parents(fitted, encodings.encode(fitted, tables)[0], columns.IdSource(RNG))
+    assert not decoded.table["patient_id"].isin(parent["patient_id"]).any()
     assert decoded.table[["visit", "kind"]].equals(tables.parent[["visit", "kind"]])
-    assert schema.encode_parents(fitted, parent[["kind"]][:1]).codes[:, 0].tolist() == [-1, 0, -1]
+    assert encodings.encode_parents(fitted, parent[["kind"]][:1]).codes[:, 0].tolist() == [-1, 0, -1]
+
+
+@pytest.mark.parametrize("key", ["id", "shop_id", "id=shop_id"])
+def test_a_key_may_have_two_names(key):
+    tables = relational.link(PARENT, CHILD.rename(columns={"id": "shop_id"}).assign(n=1), key, "t")
+    assert (tables.parent_key, tables.child_key, tables.owner.tolist()) == (("id",), ("shop_id",), [0, 1, 1])
+
+
+@pytest.mark.parametrize("name", ["s.yaml", "s.json"])
+def test_a_schema_is_saved_edited_and_passed_back(tmp_path, name):
+    table = pd.DataFrame({"id": np.arange(60) // 3, "on": "01/02/2024", "zip": 1000 + np.arange(60) % 4, "no": "a"})
+    schema = infer_schema(table, key="id", time="on", config={"data.date_order": "dmy"})
+    schema["zip"].type, schema["no"].role = "category", "ignore"
+    schema.save(tmp_path / name)
+    tables, again, _ = table_schema.from_user(table, None, config.tables().data, tmp_path / name)
+    assert (again["zip"].type, again["on"].spelling, list(tables.child)) == (
+        "category",
+        "%d/%m/%Y",
+        ["id", "on", "zip"],
+    )
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace("category", "colour"))
+    with pytest.raises(InputError, match="type of 'zip' must be one of category, number, date, id, not 'colour'"):
+        description.given(tmp_path / name, "tables")

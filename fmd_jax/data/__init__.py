@@ -1,1 +1,1 @@
-"""Files and user objects, to and from arrays and frames. Everything here runs on the host."""
+"""Files and user objects, to and from arrays and frames, on the host. It guesses nothing about meaning."""

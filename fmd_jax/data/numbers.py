@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float
 
+from fmd_jax.data import text_files
 from fmd_jax.errors import InputError
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none")
@@ -73,15 +74,15 @@ def parse(texts: Texts, mark: str, place: Callable[[int], str]) -> Float[np.ndar
 
 
 def are_codes(texts: Texts) -> bool:
-    """Whether reading the cells as numbers would lose a leading zero or digits."""
-    return bool(matches(texts, r"0\d+$|[-+]?\d{16,}$").any())
+    """Whether reading the cells as numbers would lose a leading zero, or the plus of a telephone number."""
+    return bool(matches(texts, r"0\d+$|\+\d{7,}$").any())
 
 
 def labels_from(cells: list[str] | pd.Series, mark: str = ".") -> np.ndarray:
     """Class labels: integers if all are whole numbers, however spelt, and otherwise the text as typed."""
-    typed, texts = np.array([cell.strip() for cell in cells], object), as_texts(cells)
+    typed, texts = np.array([text_files.as_typed(cell.strip()) for cell in cells], object), as_texts(cells)
     if texts.null_count or are_codes(texts) or not spelt_with(texts, mark).all():
         typed[typed == ""] = None
         return typed
     values = parse(texts, mark, lambda i: f"the label of series {i + 1}")
-    return values.astype(np.int64) if (values % 1 == 0).all() else typed
+    return values.astype(np.int64) if (values % 1 == 0).all() and np.abs(values).max() < 2**53 else typed

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fmd_jax.data import names
 from fmd_jax.errors import InputError, check_limit, listing
 
 _AXES = (
@@ -107,11 +108,14 @@ def _labels(y: Any, count: int) -> np.ndarray | None:
     return labels if labels.dtype.kind in "biufU" else labels.astype(str)
 
 
-def as_series(x: Any, y: Any = None, recording: bool = False) -> tuple[SeriesSet, Form]:
+def as_series(x: Any, y: Any = None, recording: bool = False, cut: int = 0) -> tuple[SeriesSet, Form]:
     """From an array, a frame with a row per series, or a list of series.
 
-    With `recording`, a bare (time,) or (time, channels) array is one long series.
+    With `recording`, a bare (time,) or (time, channels) array is one long series, as is a list of rows that
+    are too short to `cut`.
     """
+    if isinstance(x, list) and x and np.ndim(x[0]) == 1 and max(map(len, x)) < cut <= len(x):
+        x = np.asarray(x)
     listed = isinstance(x, list | tuple) and len(x) > 0 and np.ndim(x[0]) > 0
     if recording and not listed and np.ndim(x) in (1, 2):
         x, listed = [x], True
@@ -164,13 +168,9 @@ def checked(series: SeriesSet, cut_length: int = 0) -> SeriesSet:
 
 def class_codes(labels: Any, classes: np.ndarray) -> Int[np.ndarray, " case"]:
     """Positions of `labels` among `classes`. A number matches its text, so that 1, 1.0 and "1" are one label."""
-
-    def spelling(label: Any) -> str:
-        return str(int(label) if isinstance(label, float) and label.is_integer() else label)
-
-    places = {spelling(label): i for i, label in enumerate(classes.tolist())}
+    places = {names.as_text(label): i for i, label in enumerate(classes.tolist())}
     try:
-        return np.array([places[spelling(label)] for label in np.asarray(labels).tolist()], np.int32)
+        return np.array([places[names.as_text(label)] for label in np.asarray(labels).tolist()], np.int32)
     except KeyError as error:
         raise InputError(f"class {error} is not in the training data; choose from {listing(places)}") from None
 

@@ -1,5 +1,6 @@
 """Writing series as lines of text: UCR files, .ts and .arff."""
 
+import codecs
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fmd_jax.data import text_files
 from fmd_jax.data.series_set import SeriesSet
 
 
@@ -29,7 +31,7 @@ def _lines(block: SeriesSet, separator: str, between_channels: str, missing: str
 
 
 def _quoted(label: Any, separator: str) -> str:
-    text = str(label)
+    text = text_files.inert(str(label))
     return '"' + text.replace('"', '""') + '"' if re.search(f'["\n{separator}]', text) else text
 
 
@@ -65,11 +67,22 @@ def _labelled(line: str, label: Any, layout: dict[str, Any]) -> str:
     return f"{line}:{label}" if layout["format"] == "ts" else f"{line},{_arff_name(label)}"
 
 
+def _sparse(line: str) -> str:
+    cells = re.findall(r"'[^']*'|[^,]+", line)
+    return "{" + ",".join(f"{i} {cell}" for i, cell in enumerate(cells) if cell != "0" or i == len(cells) - 1) + "}"
+
+
 def write(
-    path: Path, blocks: Iterable[SeriesSet], layout: dict[str, Any], classes: tuple[Any, ...] | None, ragged: bool
+    path: Path,
+    blocks: Iterable[SeriesSet],
+    layout: dict[str, Any],
+    form: text_files.Format,
+    classes: tuple[Any, ...] | None,
+    ragged: bool,
 ) -> None:
     """Write blocks of series to a new file in the "ucr", "ts" or "arff" format."""
-    with path.open("w", encoding="utf-8", newline="\n") as stream:
+    encoder = codecs.getincrementalencoder(form.encoding)()
+    with text_files.opened(path, "wb") as stream:
         for i, block in enumerate(blocks):
             _, steps, channels = block.values.shape
             if layout["format"] == "ts":
@@ -82,9 +95,10 @@ def write(
                 lines = [f"'{line}'" for line in lines] if layout["relational"] else lines
             else:
                 header, lines = [], _lines(block, layout["separator"], "", "NaN", padded=True)
-                lines = [line.replace(".", layout.get("decimal", ".")) for line in lines]
+                lines = [line.replace(".", form.decimal) for line in lines]
             if block.labels is not None:
                 lines = [
                     _labelled(line, label, layout) for line, label in zip(lines, block.labels.tolist(), strict=True)
                 ]
-            stream.writelines(f"{line}\n" for line in [*header * (i == 0), *lines])
+            lines = list(map(_sparse, lines)) if layout.get("sparse") else lines
+            stream.write(encoder.encode("".join(f"{line}\n" for line in [*header * (i == 0), *lines])))

@@ -14,9 +14,9 @@ def simulate(
     """The paper's benchmark database as tables: (id, alpha) and (id, step, state)."""
     check_limit("rows in a table", parents * steps, "simulate fewer parents or steps")
     alpha, paths = jax.device_get(
-        spectral.chains.benchmark_database(jax.random.key(seed), kind, parents, steps, states)
+        spectral.chains.benchmark_database(jax.random.key(seed, impl="threefry2x32"), kind, parents, steps, states)
     )
-    names = pd.array([f"s{state}" for state in range(states)], "str")
+    names = pd.Series([f"s{state}" for state in range(states)]).array
     child = {
         "id": np.repeat(np.arange(parents), steps),
         "step": np.tile(np.arange(steps), parents),

@@ -7,10 +7,15 @@ import urllib.request
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from fmd_jax import files
+from fmd_jax import __version__, files
 from fmd_jax.errors import InputError
 
-ARCHIVE_URL = "https://timeseriesclassification.com/aeon-toolkit/{name}.zip"
+# The archive's own site, and sktime's mirror of it.
+SOURCES = (
+    "https://timeseriesclassification.com/aeon-toolkit/{name}.zip",
+    "https://github.com/sktime/sktime-datasets/raw/main/TSC/{name}.zip",
+)
+TIMEOUT_SECONDS = 60
 EMBEDDED = Path(__file__).parent / "embedded"
 _SUFFIXES = (".tsv", ".ts", ".txt", "", ".arff", ".npz")
 
@@ -24,8 +29,10 @@ def _pair_in(folder: Path, name: str) -> tuple[Path, Path] | None:
     return None
 
 
-def _download(name: str, folder: Path) -> None:
-    with urllib.request.urlopen(ARCHIVE_URL.format(name=name), timeout=20) as response:
+def _download(url: str, name: str, folder: Path) -> None:
+    # Some hosts refuse Python's default user agent.
+    request = urllib.request.Request(url, headers={"User-Agent": f"fmd_jax/{__version__} (dataset downloader)"})
+    with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
         archive = zipfile.ZipFile(io.BytesIO(response.read()))
     members = {PurePosixPath(member).name: member for member in archive.namelist()}
     for suffix in _SUFFIXES:
@@ -51,11 +58,14 @@ def locate(name: str, root: str = "") -> tuple[Path, Path]:
         raise InputError(
             f"{name} is not under config.data.root; put {name}_TRAIN.tsv and {name}_TEST.tsv in {Path(root) / name}"
         )
-    try:
-        _download(name, cache / name)
-    except (OSError, http.client.HTTPException, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"cannot download {ARCHIVE_URL.format(name=name)} ({error}); put {name}_TRAIN.tsv and {name}_TEST.tsv "
-            f"(or .ts) in {cache / name}, or set config.data.root to a copy of the archive"
-        ) from None
-    return locate(name)
+    failures = []
+    for url in (source.format(name=name) for source in SOURCES):
+        try:
+            _download(url, name, cache / name)
+            return locate(name)
+        except (OSError, http.client.HTTPException, zipfile.BadZipFile) as error:
+            failures.append(f"{url} ({error})")
+    raise InputError(
+        f"cannot download {' or '.join(failures)}; put {name}_TRAIN.tsv and {name}_TEST.tsv "
+        f"(or .ts) in {cache / name}, or set config.data.root to a copy of the archive"
+    )

@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fmd_jax.data import series_files, series_set
+from fmd_jax.data import series_set
 from fmd_jax.errors import InputError, listing
-from fmd_jax.training import devices
+from fmd_jax.schema import series_files
 
 Metrics = dict[str, dict[str, float | None]]
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz", ".tsv.gz")
 
 
 def side_by_side(generated: dict[str, float], references: dict[str, dict[str, float]]) -> Metrics:
@@ -24,10 +24,10 @@ def side_by_side(generated: dict[str, float], references: dict[str, dict[str, fl
 
 def table_paths(folder: str | os.PathLike[str]) -> tuple[Path | None, Path]:
     """The parent file, if there is one, and the child file of a folder. A file is taken as one flat table."""
-    if not Path(folder).is_dir():
+    if not Path(folder).is_dir() or Path(folder).suffix == ".parquet":
         return None, Path(folder)
     parent, child = (
-        next((path for suffix in TABLE_SUFFIXES if (path := Path(folder, name + suffix)).is_file()), None)
+        next((path for suffix in TABLE_SUFFIXES if (path := Path(folder, name + suffix)).exists()), None)
         for name in ("parent", "child")
     )
     if child is None:
@@ -51,15 +51,14 @@ def evaluate(
     For tables give `key` and `time`; `real` and `samples` are each a pair (parent, child) of frames or
     files, or a folder that holds parent.csv and child.csv. `date_order` is as in `config.data`.
     """
-    devices.enable_compile_cache()
     if not (key or time):
         from fmd_jax.evaluation import series_metrics
 
         scorer = series_metrics.Scorer(_series(real), None if test is None else _series(test))
         return side_by_side(scorer.score(scorer.prepare(_series(samples))), scorer.references)
 
-    from fmd_jax.data import relational, table_files
     from fmd_jax.evaluation import table_metrics
+    from fmd_jax.schema import relational, typed_tables
 
     def linked(given: Any) -> relational.Linked:
         pair = (
@@ -70,8 +69,10 @@ def evaluate(
             else (None, given)
         )
         parent, child = (
-            table_files.read_table(part, key=relational.key_names(key)) if isinstance(part, str | os.PathLike) else part
-            for part in pair
+            typed_tables.read_table(part, key=[pair[i] for pair in relational.key_pairs(key)])
+            if isinstance(part, str | os.PathLike)
+            else part
+            for i, part in enumerate(pair)
         )
         return relational.link(parent, child, key, time, date_order)
 

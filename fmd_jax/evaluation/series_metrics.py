@@ -69,11 +69,8 @@ class Scorer:
         self._test_codes, self._test_embedding = self._probes.read(self.test.x)
         self._sources = self.whole.x[novelty.distinct(self.whole.x)]
         some = np.arange(min(len(self._sources), 500))
-        self._spacing = (
-            novelty.nearest(self.test.x, self._sources)
-            if self.has_test
-            else novelty.nearest(self._sources[some], self._sources, some)
-        )[0]
+        fresh = self.test.x[:500] if self.has_test else self._sources[some]
+        self._spacing = novelty.spacing(fresh, self._sources, among=not self.has_test)
 
     def _prepare(self, series: SeriesSet, name: str, allowance: int = 1) -> Prepared:
         series_set.check_comparable(self._original, series, name)

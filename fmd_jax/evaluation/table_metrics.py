@@ -10,8 +10,8 @@ import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
 from fmd_jax import spectral
-from fmd_jax.data import delimited
-from fmd_jax.data.relational import Linked
+from fmd_jax.data import names
+from fmd_jax.schema.relational import Linked
 from fmd_jax.training import devices
 
 Scores = dict[str, float]
@@ -36,12 +36,8 @@ class Bins(NamedTuple):
         if self.edges is not None:
             return np.where(column.isna(), MOST_CATEGORIES + 1, np.searchsorted(self.edges, _floats(column)))
         found, distinct = pd.factorize(column)
-        places = pd.Index(self.labels).get_indexer([_spelling(value) for value in distinct.tolist()])
+        places = pd.Index(self.labels).get_indexer([names.as_text(value) for value in distinct.tolist()])
         return np.append(np.where(places < 0, MOST_CATEGORIES, places), MOST_CATEGORIES + 1)[found]
-
-
-def _spelling(value: Any) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _floats(column: pd.Series) -> Float[np.ndarray, " row"]:
@@ -56,7 +52,9 @@ def _bins(frame: pd.DataFrame) -> list[Bins]:
         if column.dtype.kind in "iuf" and len(counts) > MOST_CATEGORIES:
             found.append(Bins(name, np.unique(np.nanquantile(_floats(column), np.linspace(0.1, 0.9, 9))), []))
         elif len(counts) + column.hasnans > 1 and len(counts) <= max(counts.sum() / 2, 3):
-            found.append(Bins(name, None, list(dict.fromkeys(map(_spelling, counts.index[:MOST_CATEGORIES].tolist())))))
+            found.append(
+                Bins(name, None, list(dict.fromkeys(map(names.as_text, counts.index[:MOST_CATEGORIES].tolist()))))
+            )
     return found
 
 
@@ -133,9 +131,7 @@ class Scorer:
         autocorrelation = np.zeros((*shape[:2], min(self.steps // 2, 60) + 1))
         for i, bins in enumerate(self.columns):
             column = tables.child[
-                delimited.find_column(
-                    tables.child.columns, bins.name, "the generated child table", "as in the real one"
-                )
+                names.find_column(tables.child.columns, bins.name, "the generated child table", "as in the real one")
             ]
             column = column.take(rng.permutation(len(column))) if shuffled else column
             binned = bins.codes(column)
@@ -161,9 +157,7 @@ class Scorer:
         attributes, place = np.zeros((len(chosen), len(self.attributes)), int), [np.zeros((len(chosen), 1))]
         for i, bins in enumerate(self.attributes):
             column = tables.parent[
-                delimited.find_column(
-                    tables.parent.columns, bins.name, "the generated parent table", "as in the real one"
-                )
+                names.find_column(tables.parent.columns, bins.name, "the generated parent table", "as in the real one")
             ].take(chosen)
             attributes[:, i] = bins.codes(column)
             if bins.edges is None:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from fmd_jax import config as configs
 from fmd_jax import files, loading
 from fmd_jax.errors import InputError
-from fmd_jax.jobs import workdirs
+from fmd_jax.jobs import outputs, workdirs
 from fmd_jax.training import devices
 
 
@@ -26,8 +26,7 @@ def _assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
     from fmd_jax.evaluation.report import number
 
     metrics, page = job.assess(samples, model)
-    files.write_text(folder / "metrics.json", json.dumps(metrics, indent=1))
-    files.write_text(folder / "report.html", page)
+    outputs.write_texts(folder, {"metrics.json": json.dumps(metrics, indent=1), "report.html": page})
     rows = [
         ("", *next(iter(metrics.values()))),
         *((name, *map(number, row.values())) for name, row in metrics.items() if row["generated"] is not None),
@@ -40,22 +39,32 @@ def _assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
     )
 
 
+def inspect(config: ConfigDict, workdir: Path | None = None) -> str:
+    """Show the schema and write it, without training."""
+    job = side(config).Job(config)
+    folder = workdir or workdirs.default_path(job.name, workdirs.describe(config, job.inputs))
+    with workdirs.locked(folder), outputs.writing(folder, "schema.yaml") as (path,):
+        job.schema.save(path)
+    return f"{job.schema}\nschema:  {folder / 'schema.yaml'}; edit it, and pass it as --config.data.schema"
+
+
 def run(config: ConfigDict, workdir: Path | None = None, count: int | None = None, train_only: bool = False) -> str:
     """Train, sample, score and report. Called again, it goes on from where it stopped."""
-    devices.enable_compile_cache()
     job = side(config).Job(config)
+    job.schema.check_answered()
     record = workdirs.describe(config, job.inputs)
     folder, writer = workdir or workdirs.default_path(job.name, record), devices.is_writer()
     with workdirs.locked(folder) if writer else contextlib.nullcontext():
         if writer:
             workdirs.claim(folder, record)
+            print(job.schema.text(most=12), flush=True)
         trained = (folder / "model").exists()
         model = loading.load(folder) if trained else job.fit(folder / "checkpoints")
         if not writer:
             return ""
         if not trained:
             model.save(folder / "model")
-        files.remove(folder / "checkpoints")
+        workdirs.remove_checkpoints(folder)
         lines = [f"model:   {folder / 'model'}"]
         if not train_only:
             samples = side(config).write_samples(model, config, folder, count)
@@ -110,9 +119,8 @@ def evaluate(config: ConfigDict, samples: Path | None, workdir: Path | None = No
     """Score any generator's samples. Inside a training run's folder the results get a folder of their own."""
     if samples is None:
         raise InputError("give --samples, the file or folder to score")
-    devices.enable_compile_cache()
     job = side(config).Job(config)
-    generated = job.read_samples(samples, cut=False)
+    generated = job.read_samples(samples)
     record = workdirs.describe(config, [*job.inputs, *job.sample_files(samples)])
     folder = workdir or workdirs.default_path(f"{job.name}-evaluation", record)
     if (folder / "model").exists():
@@ -125,12 +133,11 @@ def evaluate(config: ConfigDict, samples: Path | None, workdir: Path | None = No
 def envelope(source: Path | None) -> str:
     """The periodicities of a file of letters, or of labels between white space or commas."""
     from fmd_jax import spectral
-    from fmd_jax.data import delimited
+    from fmd_jax.data import text_files
 
     if source is None:
         raise InputError("give --input, a text file of letters or labels")
-    devices.enable_compile_cache()
-    lines = delimited.read_text(delimited.existing(source)).splitlines()
+    lines = text_files.read(text_files.existing(source))[0].splitlines()
     words = " ".join(line for line in lines if not line.startswith(">")).replace(",", " ").split()
     try:
         found = spectral.analyse("".join(words) if 2 * len(set(words)) > len(words) else words)

@@ -1,26 +1,21 @@
 """The series side of a run: reading its files, writing samples in kind, and scoring them."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from fmd_jax import loading
-from fmd_jax.data import series_files, series_set, ucr
+from fmd_jax.data import series_set, ucr
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.errors import InputError
+from fmd_jax.jobs import outputs
+from fmd_jax.schema import series_files, series_options
 from fmd_jax.series.model import SeriesModel
 
 if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
-
-
-def _options(config: ConfigDict, cut: bool = True) -> dict[str, Any]:
-    names = ("label", "id", "time", "decimal", "date_order", *["cut"] * cut)
-    return {name: config.data[name] for name in names}
 
 
 def _state_paths(model: SeriesModel, series: SeriesSet) -> np.ndarray:
@@ -39,32 +34,31 @@ class Job:
             )
         train, test = (data.train, "") if data.train else ucr.locate(data.name, data.root)
         self.inputs = [Path(path).expanduser() for path in (train, data.test or test) if path]
-        self.name = self.inputs[0].stem if data.train else data.name
-        self.train, self.form, layout = series_files.read(self.inputs[0], **_options(config))
-        self.test = self.read_samples(self.inputs[1]) if self.inputs[1:] else None
-        plain = not data.train and self.train.values.shape[2] == 1
-        self.layout = (
-            series_files.UCR_LAYOUT
-            if plain
-            else {name: value for name, value in layout.items() if name not in ("ids", "starts")}
-        )
+        self.name = self.inputs[0].name.split(".")[0] if data.train else data.name
+        self.data = series_files.read(self.inputs[0], series_options.of(data), answered=False)
+        self.train, self.schema = self.data.series, self.data.schema
+        self.test = self._read(self.inputs[1], data.cut) if self.inputs[1:] else None
+        if not data.train and self.train.values.shape[2] == 1:
+            self.data = self.data._replace(layout=series_files.UCR_LAYOUT)
 
     def sample_files(self, path: Path) -> list[Path]:
         """The files that hold the samples at `path`."""
         return [path]
 
-    def read_samples(self, path: Path, cut: bool = True) -> SeriesSet:
-        """Other series, which must be comparable with the training set."""
-        series = series_files.read(path, **_options(self.config, cut))[0]
+    def _read(self, path: Path, cut: int) -> SeriesSet:
+        series = series_files.read(path, series_options.of(self.config.data)._replace(cut=cut), like=self.schema).series
         series_set.check_comparable(self.train, series, str(path))
         return series
+
+    def read_samples(self, path: Path) -> SeriesSet:
+        """Generated series, which must be comparable with the training set."""
+        return self._read(path, 0)
 
     def fit(self, checkpoints: Path | None = None) -> SeriesModel:
         """A model that remembers the input's format."""
         from fmd_jax.series.fit import fit
 
-        model = fit(self.train, self.form, self.config, checkpoints)
-        return dataclasses.replace(model, notes=loading.Notes({**model.notes, "layout": self.layout}))
+        return fit(self.data, self.config, checkpoints)
 
     def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Metrics", str]:
         """The metrics and the report."""
@@ -85,7 +79,7 @@ class Job:
 
 
 def _layout(model: SeriesModel) -> series_files.Layout:
-    return model.notes.get("layout", {"format": "npz", "suffix": ".npz", "names": ["X", "y"]})
+    return model.notes.get("layout", series_files.NUMPY_LAYOUT)
 
 
 def samples_path(model: SeriesModel, workdir: Path) -> Path:
@@ -105,17 +99,14 @@ def write_samples(
 
     def blocks() -> Iterator[SeriesSet]:
         for block in model.stream(total, config.seed, config.sample.steps, config.sample.length or None):
-            block = (
-                block
-                if layout["format"] in ("npy", "npz")
-                else block._replace(values=series_files.rounded(block.values, spread))
-            )
-            first.extend([block] * (not first))
+            if layout["format"] not in ("npy", "npz"):
+                block = block._replace(values=series_files.rounded(block.values, spread))
+            if not first:
+                first.append(block)
             yield block
 
-    series_files.write(
-        samples_path(model, workdir), blocks(), total, model.form, layout, model.labels, model.design.ragged
-    )
+    with outputs.writing(workdir, samples_path(model, workdir).name) as (path,):
+        series_files.write(path, blocks(), total, model.form, layout, model.labels, model.design.ragged, config.seed)
     return first[0]
 
 
@@ -123,13 +114,15 @@ def write_completed(
     model: SeriesModel, config: ConfigDict, workdir: Path, source: Path, steps: int | None, draws: int
 ) -> list[Path]:
     """Fill the gaps of the series in `source`, and forecast `steps` more; one file for each draw."""
-    series, form, layout = series_files.read(source, **_options(config, cut=False), as_given=True)
+    options = series_options.of(config.data)._replace(cut=0)
+    series, _, form, layout, origin = series_files.read(source, options, as_given=True, like=model.schema)
     lengths = series.lengths if model.design.ragged or steps else np.full(len(series.values), series.values.shape[1])
     padded = np.pad(series.values, ((0, 0), (0, steps or 0), (0, 0)), constant_values=np.nan)
     cases = [case[: length + (steps or 0)] for case, length in zip(padded, lengths, strict=True)]
-    paths = [workdir / f"imputed{f'-{i + 1}' * (draws > 1)}{layout['suffix']}" for i in range(draws)]
+    names = outputs.numbered("imputed", layout["suffix"], draws, workdir, source)
     classes = None if series.labels is None else tuple(np.unique(series.labels).tolist())
-    for path, filled in zip(paths, model.impute(cases, series.labels, draws, config.seed), strict=True):
-        block = SeriesSet(series_set.pad(list(filled)), series.labels)
-        series_files.write(path, [block], len(cases), form, layout, classes, len(set(lengths)) > 1)
-    return paths
+    with outputs.writing(workdir, *names) as paths:
+        for path, filled in zip(paths, model.impute(cases, series.labels, draws, config.seed), strict=True):
+            block = SeriesSet(series_set.pad(list(filled)), series.labels)
+            series_files.write(path, [block], len(cases), form, layout | origin, classes, len(set(lengths)) > 1)
+    return [workdir / name for name in names]

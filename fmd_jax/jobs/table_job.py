@@ -1,7 +1,6 @@
 """The table side of a run: reading or simulating its tables, writing samples, and scoring them."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,72 +9,65 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from fmd_jax import files, loading, spectral
-from fmd_jax.data import relational, table_files
-from fmd_jax.data.relational import Linked
+from fmd_jax import spectral
+from fmd_jax.data import table_files
 from fmd_jax.data.simulated import simulate
+from fmd_jax.data.text_files import Format
 from fmd_jax.errors import InputError
 from fmd_jax.evaluation import entry
-from fmd_jax.tables import schema
+from fmd_jax.jobs import outputs
+from fmd_jax.schema import relational, table_schema
+from fmd_jax.schema.description import Schema
+from fmd_jax.schema.relational import Linked
 from fmd_jax.tables.model import TableModel
 
 if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
 
+_PLAIN = Format(".csv", ",")
 
-def _read(path: Path | None, config: ConfigDict, model: TableModel | None = None) -> pd.DataFrame | None:
-    """With a `model`, its text columns stay text even if this file shows only numbers in them."""
-    text = [name for name, kind in schema.declared_types(config.data.types).items() if kind != "number"]
-    text += (
-        [column.name for column in (*model.schema.parent_columns, *model.schema.child) if column.dtype == "str"]
-        if model
-        else []
-    )
-    key = relational.key_names(config.data.key)
-    return None if path is None else table_files.read_table(path, key=key, text=text, decimal=config.data.decimal)
+
+def _read(path: Path | None, table: str, config: ConfigDict, schema: Schema) -> pd.DataFrame | None:
+    """Columns that were text in training stay text, even if this file shows only numbers in them."""
+    return None if path is None else table_schema.read(path, table, config.data, schema)[0]
 
 
 class Job:
-    """The data that a config names, read and checked."""
+    """The data that a config names, read and described."""
 
     def __init__(self, config: ConfigDict) -> None:
         self.config, data = config, config.data
         self.inputs = [Path(path).expanduser() for path in (data.parent, data.child) if path]
         self.simulated = bool(data.chain and not self.inputs)
         if self.simulated:
-            self.name, self.flat = data.chain, False
-            self.tables = relational.link(*simulate(data.chain, data.parents, data.steps, data.states), "id", "step")
+            tables = simulate(data.chain, data.parents, data.steps, data.states)
+            self.name, self.data = data.chain, table_schema.from_user(*tables, data, key="id", time="step")
         elif data.child:
-            self.name, self.flat = self.inputs[-1].stem, not data.parent
-            self.tables = self._link(None if self.flat else self.inputs[0], self.inputs[-1])
+            self.name, self.data = (
+                self.inputs[-1].name.split(".")[0],
+                table_schema.from_user(data.parent or None, data.child, data),
+            )
         else:
             raise InputError(
                 "name the data: --config.data.child=FILE, and --config.data.parent=FILE unless the table is flat"
             )
-
-    def _link(self, parent: Path | None, child: Path) -> Linked:
-        data = self.config.data
-        return relational.link(
-            _read(parent, self.config), _read(child, self.config), data.key, data.time, data.date_order
-        )
+        self.tables, self.schema = self.data.tables, self.data.schema
 
     def sample_files(self, path: Path) -> list[Path]:
         """The files that hold the samples at `path`."""
         return [file for file in entry.table_paths(path) if file]
 
-    def read_samples(self, path: Path, cut: bool = False) -> Linked:
+    def read_samples(self, path: Path) -> Linked:
         """Generated tables, from a folder or one flat file."""
-        return self._link(*entry.table_paths(path))
+        paths = zip(entry.table_paths(path), ("parent", "child"), strict=True)
+        parent, child = (_read(file, table, self.config, self.schema) for file, table in paths)
+        return relational.link(parent, child, self.tables.key, self.tables.time, known_clock=self.tables.clock)
 
     def fit(self, checkpoints: Path | None = None) -> TableModel:
         """A model that remembers the input's format."""
         from fmd_jax.tables.fit import fit
 
-        model = fit(self.tables, self.flat, self.config, checkpoints)
-        suffix = self.inputs[-1].suffix.lower().replace(".pq", ".parquet") if self.inputs else ""
-        return dataclasses.replace(
-            model, notes=loading.Notes({**model.notes, "suffix": suffix if suffix in entry.TABLE_SUFFIXES else ".csv"})
-        )
+        return fit(self.data, self.config, checkpoints)
 
     def analytic_envelope(self, steps: int) -> np.ndarray | None:
         """The mean true envelope of a simulated database."""
@@ -107,26 +99,36 @@ def samples_path(model: TableModel, workdir: Path) -> Path:
     return workdir / "samples"
 
 
+def _formats(model: TableModel) -> dict[str, Format]:
+    """Plain CSV and, if the input was of another kind or encoding, that too, by the ending of their names."""
+    form = Format(**model.notes.get("format") or _PLAIN._asdict())
+    suffix = form.suffix.replace(".pq", ".parquet") or ".csv"
+    ending = suffix if form.encoding == "utf-8" or suffix != ".csv" else f".{form.encoding}.csv"
+    return {".csv": _PLAIN} | ({ending: form} if ending != ".csv" else {})
+
+
 def write_samples(
     model: TableModel, config: ConfigDict, workdir: Path, count: int | None, given: Path | None = None
 ) -> Linked | None:
-    """Stream tables to CSV, and to the input's format if that is another; return the first block, for scoring."""
-    first = None
-    with files.atomic(samples_path(model, workdir)) as folder, contextlib.ExitStack() as stack:
-        folder.mkdir()
-        suffixes = {".csv", model.notes.get("suffix", ".csv")}
+    """Stream tables to their files; return the first block, for scoring."""
+    first, parents = None, _read(given, "parent", config, model.schema)
+    files = [
+        (i, f"samples/{table}{ending}", form)
+        for i, table in enumerate(("parent", "child"))
+        for ending, form in _formats(model).items()
+    ]
+    with outputs.writing(workdir, *(name for _, name, _ in files)) as paths, contextlib.ExitStack() as stack:
         writers = [
-            [stack.enter_context(table_files.writer(folder / f"{name}{suffix}")) for suffix in suffixes]
-            for name in ("parent", "child")
+            (i, stack.enter_context(table_files.writer(path, form)))
+            for path, (i, _, form) in zip(paths, files, strict=True)
         ]
-        for block in model.stream(count, config.seed, _read(given, config, model)):
+        for block in model.frames(count, config.seed, parents):
             first = first or block
-            for table, appends in zip(block, writers, strict=True):
-                for append in appends:
-                    append(table)
+            for i, append in writers:
+                append(block[i])
     if first is None or not len(first[1]):
         return None
-    return relational.link(*first, list(model.schema.child_key), model.schema.time, known_clock=model.schema.clock)
+    return relational.link(*first, model.encoding.key, model.encoding.time, known_clock=model.encoding.clock)
 
 
 def write_completed(
@@ -135,13 +137,12 @@ def write_completed(
     """Continue the sequences in `source`, a child file or a folder with a parent file too, by `steps` rows."""
     if steps is None:
         raise InputError("give --count, the number of rows to add to each sequence")
-    parent, child = entry.table_paths(source)
-    paths = [workdir / f"continued{f'-{i + 1}' * (draws > 1)}{model.notes.get('suffix', '.csv')}" for i in range(draws)]
-    for path, rows in zip(
-        paths,
-        model.extend(_read(child, config, model), steps, _read(parent, config, model), draws, config.seed),
-        strict=True,
-    ):
-        with files.atomic(path) as scratch, table_files.writer(scratch) as append:
-            append(rows)
-    return paths
+    paths = zip(entry.table_paths(source), ("parent", "child"), strict=True)
+    parent, child = (_read(file, table, config, model.schema) for file, table in paths)
+    ending, form = _formats(model).popitem()
+    names = outputs.numbered("continued", ending, draws, workdir, source)
+    with outputs.writing(workdir, *names) as scratches:
+        for scratch, rows in zip(scratches, model.extend(child, steps, parent, draws, config.seed), strict=True):
+            with table_files.writer(scratch, form) as append:
+                append(rows)
+    return [workdir / name for name in names]

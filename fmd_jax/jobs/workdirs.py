@@ -14,18 +14,21 @@ from ml_collections import ConfigDict
 from fmd_jax import config as configs
 from fmd_jax import files
 from fmd_jax.errors import InputError, listing
+from fmd_jax.jobs import outputs
 
 RECORD = "run.json"
 _OUTPUTS = ("model", "checkpoints", "samples", "samples.*", "metrics.json", "report.html")
-_PATHS = ("data.root", "data.train", "data.test", "data.parent", "data.child")
+_PATHS = ("data.root", "data.train", "data.test", "data.parent", "data.child", "data.schema")
 
 
 def describe(config: ConfigDict, inputs: Iterable[Path]) -> dict[str, Any]:
     """What makes a run this run: its settings and the content of its files, wherever those lie."""
-    digests = []
-    for path in inputs:
-        with path.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest()[:16])
+    digests = [
+        files.digest(Path(re.sub(r"(?i)(?<=\.xlsx)#.*", "", str(path))))
+        + "".join(re.findall(r"(?i)\.xlsx(#.*)", str(path)))
+        for path in inputs
+    ]
+    digests += [files.digest(files.real_path(config.data.schema))] if config.data.schema else []
     return {
         "the data": digests,
         **{f"config.{name}": value for name, value in configs.fields(config) if name not in _PATHS},
@@ -49,10 +52,10 @@ def locked(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"another process is using {folder}; wait for it, or choose another --workdir") from None
     with lock:
-        for place in (folder, folder / "checkpoints"):
+        for place in (folder, folder / "checkpoints", folder / "samples"):
             files.remove_leftovers(place)
-        for name in ("model", "samples"):
-            files.recover(folder / name)
+        files.recover(folder / "model")
+        outputs.start_ledger(folder, (folder / RECORD).exists())
         yield
 
 
@@ -63,13 +66,22 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
         earlier = json.loads((folder / RECORD).read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
         earlier = None
-    if earlier == record:
+    # A field that an earlier release lacked was as good as empty.
+    changed = [
+        name for name in record | (earlier or {}) if (record.get(name) or None) != ((earlier or {}).get(name) or None)
+    ]
+    if not changed:
         return
     if results and earlier is None:
         raise InputError(f"{folder} holds {listing(results)}, which this run would overwrite; choose another --workdir")
     if results:
-        changed = [name for name in {**record, **earlier} if record.get(name) != earlier.get(name)]
-        raise InputError(
-            f"{folder} holds a run that differs in {listing(changed, 5)}; choose another --workdir, or delete this one"
-        )
+        raise InputError(f"{folder} holds a run that differs in {listing(changed, 5)}; choose another --workdir")
     files.write_text(folder / RECORD, json.dumps(record, indent=1))
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Delete a finished run's checkpoints, and their folder unless something else is in it."""
+    for stage in ("training", "distilling"):
+        files.remove(folder / "checkpoints" / stage)
+    with contextlib.suppress(OSError):
+        (folder / "checkpoints").rmdir()

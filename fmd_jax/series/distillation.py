@@ -1,8 +1,7 @@
 """The one-step sampler: the denoiser, retrained to jump from noise to what many steps make of that noise."""
 
-import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from fmd_jax.series import generator
 from fmd_jax.series.generator import Design, Process
@@ -30,10 +29,8 @@ def teacher_pairs(
     chosen = rng.integers(len(codes), size=int(np.clip(MOST_VALUES // (steps * channels), 256, MOST_PAIRS)))
     process, params = devices.replicate((process, params), devices.local_mesh())
 
-    def chunk(ticket: Array, label: Array, length: Array) -> Examples:
-        clean, condition, noise = _generate_latents(
-            jax.random.wrap_key_data(ticket), design, process, params, label, length, TEACHER_STEPS
-        )
+    def chunk(key: PRNGKeyArray, label: Array, length: Array) -> Examples:
+        clean, condition, noise = _generate_latents(key, design, process, params, label, length, TEACHER_STEPS)
         return Examples(clean, condition, None, noise)
 
     return devices.map_chunks(chunk, rng, (codes[chosen], lengths[chosen]), design.chunk_size(steps))

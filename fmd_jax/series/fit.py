@@ -10,9 +10,8 @@ from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
-from fmd_jax import loading
-from fmd_jax.data import series_set
-from fmd_jax.data.series_set import Form, SeriesSet
+from fmd_jax.data import saved_models, series_set
+from fmd_jax.schema import description, outliers, series_files, series_options
 from fmd_jax.series import basis, diffusion, distillation, generator, imputation, networks, selection, states, units
 from fmd_jax.series.critic import Critic
 from fmd_jax.series.generator import Design, Process
@@ -29,7 +28,13 @@ MOST_PATCHES_IN_A_BATCH = 1024
 
 
 def fit_series(
-    x: Any, y: Any = None, *, seed: int | None = None, steps: int | None = None, config: configs.ConfigLike = None
+    x: Any,
+    y: Any = None,
+    *,
+    seed: int | None = None,
+    steps: int | None = None,
+    config: configs.ConfigLike = None,
+    schema: description.SchemaLike = None,
 ) -> SeriesModel:
     """Fit FMD-GAN.
 
@@ -42,10 +47,7 @@ def fit_series(
       config: a config, the name of a bundled one, or changes such as {"model.states": 4}.
     """
     settings = configs.resolve(configs.series(), config, seed, steps)
-    if isinstance(x, list) and x and np.ndim(x[0]) == 1 and max(map(len, x)) < settings.data.cut <= len(x):
-        x = np.asarray(x)  # The rows of one recording.
-    series, form = series_set.as_series(x, y, recording=settings.data.cut > 0 and (y is None or np.size(y) == 1))
-    return fit(series_set.checked(series, settings.data.cut), form, settings)
+    return fit(series_files.from_user(x, y, series_options.of(settings.data, schema)), settings)
 
 
 def fit_process(
@@ -54,7 +56,7 @@ def fit_process(
     """The basis, schedule and states of normalised series without gaps, and their state paths."""
     found, paths = jax.device_get(
         devices.program("classes", "windowing", "count", "pca", "aligned")(states.fit)(
-            jax.random.key(seed), x, codes, design.classes, design.windowing, design.states, model.pca, design.aligned
+            devices.key(seed), x, codes, design.classes, design.windowing, design.states, model.pca, design.aligned
         )
     )
     if model.whitening:
@@ -109,22 +111,21 @@ def _validation_distance(train: Signals, codes: np.ndarray, held: Signals) -> Ca
 
 
 def fit(
-    series: SeriesSet,
-    form: Form,
+    source: series_files.Source,
     config: ConfigDict,
     checkpoints: Path | None = None,
     watch: selection.Watch | None = None,
 ) -> SeriesModel:
     """`fit_series` for checked data. With a `checkpoints` folder, an interrupted fit resumes."""
-    devices.enable_compile_cache()
-    rng = np.random.default_rng(config.seed)
+    rng, series, form = np.random.default_rng(config.seed), source.series, source.form
     (classes, all_codes), all_lengths, (_, length, _) = (
         series_set.classes_of(series),
         series.lengths.astype(np.int32),
         series.values.shape,
     )
-    scale = units.fit(series.values)
-    gappy = units.encode(scale, series.values)
+    values = series.values if config.data.keep_strays else np.where(outliers.strays(series), np.nan, series.values)
+    scale = units.fit(values)
+    gappy = units.encode(scale, values)
     known = ~np.isnan(gappy) | (np.arange(length) >= all_lengths[:, None])[..., None]
     rough = units.fade_padding(series_set.interpolated(gappy), all_lengths)
     aligned = basis.is_aligned(rough, all_codes)
@@ -162,12 +163,23 @@ def fit(
             seed=config.seed,
             checkpoint=checkpoints and checkpoints / name,
             label=name,
+            rejection="every checkpoint copied its training series; give more series that differ, or, "
+            "if copies do no harm, set config.train.allow_copies=true",
         )
 
     start, critic = _starting_parameters(rng, design, examples)
     steps = distillation.TEACHER_STEPS if config.model.diffusion else 1
     review = selection.reviewer(
-        design, process, scale, x, codes, lengths, steps, _validation_distance(x, codes, signals[held]), watch
+        design,
+        process,
+        scale,
+        x,
+        codes,
+        lengths,
+        steps,
+        _validation_distance(x, codes, signals[held]),
+        watch,
+        selection.LEAST_NOVELTY * (not config.train.allow_copies),
     )
     params, history = train("training", not config.model.diffusion, wgan.init(start, critic), examples, rates, review)
     process = process if design.paper else selection.calibrated(design, process, params, x, codes, lengths, steps)
@@ -181,7 +193,14 @@ def fit(
             pairs,
             rates._replace(steps=2 * rates.steps),
             selection.reviewer(
-                design, process, scale, x, codes, lengths, 1, least_novelty=selection.LEAST_DISTILLED_NOVELTY
+                design,
+                process,
+                scale,
+                x,
+                codes,
+                lengths,
+                1,
+                least_novelty=selection.LEAST_DISTILLED_NOVELTY * (not config.train.allow_copies),
             ),
         )
 
@@ -189,5 +208,7 @@ def fit(
     length_counts = np.zeros((len(classes), len(distinct)), np.int32)
     np.add.at(length_counts, (all_codes, places), 1)
     labels = None if series.labels is None else tuple(classes.tolist())
-    notes = loading.Notes({"config": config.to_dict(), "history": history})
+    notes = saved_models.Notes(
+        {"config": config.to_dict(), "history": history, "schema": source.schema.to_json(), "layout": source.layout}
+    )
     return SeriesModel(process, params, one_step, scale, distinct, length_counts, design, form, labels, notes)

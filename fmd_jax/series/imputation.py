@@ -98,7 +98,7 @@ def stand_ins(
     filled, gappy = series_set.interpolated(x), np.isnan(x).any((1, 2))
     for i in range(4 if gappy.any() else 0):
         filled[gappy] = _gaussian_fill(
-            jax.random.fold_in(jax.random.key(seed), i), devices.program()(basis.fit)(filled, aligned), x[gappy]
+            jax.random.fold_in(devices.key(seed), i), devices.program()(basis.fit)(filled, aligned), x[gappy]
         )
     return filled
 
@@ -122,14 +122,14 @@ def impute(
     each = functools.partial(devices.map_chunks, size=max(design.chunk_size(x.shape[1]) // 2, 1))
     repeated, lengths = np.tile(x, (draws, 1, 1)), np.tile(lengths, draws)
 
-    def errors(ticket: Array, series: Array, length: Array) -> Array:
-        fill_key, key = jax.random.split(jax.random.wrap_key_data(ticket))
+    def errors(key: PRNGKeyArray, series: Array, length: Array) -> Array:
+        fill_key, key = jax.random.split(key)
         return _class_errors(
             key, design, process, params, _gaussian_fill(fill_key, process.basis, series), ~jnp.isnan(series), length
         )
 
-    def completion(ticket: Array, series: Array, label: Array, length: Array) -> Array:
-        return _complete(jax.random.wrap_key_data(ticket), design, process, params, series, label, length)
+    def completion(key: PRNGKeyArray, series: Array, label: Array, length: Array) -> Array:
+        return _complete(key, design, process, params, series, label, length)
 
     if codes is not None or design.classes == 1:
         labels = np.zeros(len(repeated), np.int32) if codes is None else np.tile(codes, draws)

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import flax.struct
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from fmd_jax import files, loading
-from fmd_jax.data import series_set
+from fmd_jax import files
+from fmd_jax.data import saved_models, series_set
 from fmd_jax.data.series_set import Form, SeriesSet
 from fmd_jax.errors import InputError, check_count
+from fmd_jax.schema import description as schemas
 from fmd_jax.series import basis, diffusion, generator, imputation, states, units
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.units import Units
@@ -25,9 +25,9 @@ VALUES_PER_BLOCK = 2_000_000
 
 @devices.program("design", "steps")
 def _generate_chunk(
-    ticket: Array, design: Design, process: Process, params: Params, label: Array, length: Array, steps: int
+    key: PRNGKeyArray, design: Design, process: Process, params: Params, label: Array, length: Array, steps: int
 ) -> Array:
-    return generator.generate(jax.random.wrap_key_data(ticket), design, process, params, label, length, steps)
+    return generator.generate(key, design, process, params, label, length, steps)
 
 
 def generate_signals(
@@ -42,8 +42,8 @@ def generate_signals(
     """Any number of normalised series, in chunks of one size so that one program serves every count."""
     process, params = devices.replicate((process, params), devices.local_mesh())
 
-    def chunk(ticket: Array, label: Array, length: Array) -> Array:
-        return _generate_chunk(ticket, design, process, params, label, length, steps)
+    def chunk(key: PRNGKeyArray, label: Array, length: Array) -> Array:
+        return _generate_chunk(key, design, process, params, label, length, steps)
 
     return devices.map_chunks(
         chunk, rng, (codes.astype(np.int32), lengths.astype(np.int32)), design.chunk_size(len(process.basis.power))
@@ -67,7 +67,12 @@ class SeriesModel:
     design: Design = flax.struct.field(pytree_node=False)
     form: Form = flax.struct.field(pytree_node=False)
     labels: tuple[Any, ...] | None = flax.struct.field(pytree_node=False)
-    notes: loading.Notes = flax.struct.field(pytree_node=False)
+    notes: saved_models.Notes = flax.struct.field(pytree_node=False)
+
+    @property
+    def schema(self) -> schemas.Schema:
+        """The schema that the model was fitted with."""
+        return schemas.from_json(self.notes["schema"])
 
     @property
     def classes(self) -> np.ndarray:
@@ -208,7 +213,7 @@ class SeriesModel:
             "form": dataclasses.asdict(self.form),
             "labels": self.labels,
         }
-        loading.save(path, "series", self, {**static, "notes": dict(self.notes)})
+        saved_models.save(path, "series", self, {**static, "notes": dict(self.notes)})
 
 
 def restore(arrays: dict[str, Any], description: dict[str, Any]) -> SeriesModel:
@@ -228,5 +233,5 @@ def restore(arrays: dict[str, Any], description: dict[str, Any]) -> SeriesModel:
         design=Design(**{**design, "dilations": tuple(design["dilations"])}),
         form=Form(**description["form"]),
         labels=None if labels is None else tuple(labels),
-        notes=loading.Notes(description["notes"]),
+        notes=saved_models.Notes(description["notes"]),
     )

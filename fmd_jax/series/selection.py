@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from fmd_jax.errors import InputError
 from fmd_jax.evaluation import novelty
 from fmd_jax.series import units
 from fmd_jax.series.generator import Design, Process
@@ -62,7 +63,12 @@ def reviewer(
     weights = 1 / np.bincount(codes)[codes]
     models = rng.choice(len(train), count, p=weights / weights.sum())
     probes = np.arange(len(train)) if len(train) <= 2 * count else models
-    spacing, _ = novelty.nearest(train[probes], train, themselves=probes)
+    if len(train) < 2 and least_novelty:
+        raise InputError(
+            "there is only one distinct series, so its samples could only be copies; if it is one long recording, "
+            "set config.data.cut to the length of its pieces"
+        )
+    spacing = novelty.spacing(train[probes], train, among=True)
     typical = np.full(design.classes, np.median(spacing) + 1e-12)
     for code in np.flatnonzero(np.bincount(codes[probes]) > 1):
         # Capped, or a few scattered series would claim all the space between them.
@@ -83,7 +89,7 @@ def reviewer(
         figures = {"novelty": float(np.median(ratios)), "copies": float(np.mean(ratios < novelty.COPY_RADIUS))}
         if watch:
             figures |= watch(signals, codes[models], lengths[models])
-        if len(train) > 1 and (figures["novelty"] < least_novelty or figures["copies"] > allowed):
+        if least_novelty and (figures["novelty"] < least_novelty or figures["copies"] > allowed):
             # A mild case may pass: early samples are bland, and so lie near the blandest real series.
             return Review({}, figures, stop=figures["novelty"] < least_novelty - HOPELESS)
         if distance:

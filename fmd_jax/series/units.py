@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fmd_jax.schema import outliers
+
 Values = Float[np.ndarray, "case time channel"]
 PerChannel = Float[np.ndarray, " channel"]
 
@@ -17,7 +19,11 @@ PADDING_DECAY = 8.0
 
 
 class Units(NamedTuple):
-    """`divisor` is -1 unless every series has mean 0 and deviation 1, when it is that deviation's ddof."""
+    """`divisor` is -1 unless every series has mean 0 and deviation 1, when it is that deviation's ddof.
+
+    Beyond `reach` deviations the signal grows only with the logarithm, up to `furthest`, so that rare spikes do not
+    drown all else.
+    """
 
     centre: PerChannel
     spread: PerChannel
@@ -25,6 +31,8 @@ class Units(NamedTuple):
     high: PerChannel
     whole: Bool[np.ndarray, " channel"]
     divisor: np.ndarray
+    reach: PerChannel
+    furthest: PerChannel
 
 
 def _standardised(values: Values, ddof: int) -> Values:
@@ -35,11 +43,29 @@ def _standardised(values: Values, ddof: int) -> Values:
     return centred / np.sqrt(np.maximum(variance, 1e-30))
 
 
+def _divisor(values: Values) -> int:
+    if not 0.5 < np.nanmax(np.abs(values)) < 1e6:
+        return -1
+    errors = [np.nanmax(np.abs(_standardised(values, ddof) - values)) for ddof in (0, 1)]
+    return int(np.argmin(errors)) if min(errors) < 2e-3 else -1
+
+
 def _floor(values: Values) -> PerChannel:
+    """A pile, or else for positive data a power of two well under it: the least value is one series' own."""
     least = np.nanmin(values, (0, 1))
-    hits = (values == least).sum((0, 1))
-    piled = (hits >= PILE_SHARE * (~np.isnan(values)).sum((0, 1))) & (hits > values.shape[1] + 2)
-    return np.where(piled, least, np.where(least >= 0, least / 2, -np.inf))
+    hits = values == least
+    piled = hits.sum((0, 1)) >= np.maximum(PILE_SHARE * (~np.isnan(values)).sum((0, 1)), values.shape[1] + 3)
+    piled &= hits.any(1).sum(0) >= min(outliers.LEAST_SERIES, len(values))
+    return np.where(piled, least, np.where(least >= 0, np.ldexp(np.sign(least), np.frexp(least)[1] - 2), -np.inf))
+
+
+def moments(values: Values) -> tuple[PerChannel, PerChannel]:
+    """The mean and deviation of the values that are not far out, at any scale."""
+    low, high = outliers.fences(values)
+    usual = np.where((values < low) | (values > high), np.nan, values)
+    least, most = np.nanmin(usual, (0, 1)), np.nanmax(usual, (0, 1))
+    unit = (usual - least) / np.where(most > least, most - least, 1)
+    return least + np.nanmean(unit, (0, 1)) * (most - least), np.nanstd(unit, (0, 1)) * (most - least)
 
 
 def fit(values: Values) -> Units:
@@ -47,21 +73,27 @@ def fit(values: Values) -> Units:
     whole = ((values == np.rint(values)) | np.isnan(values)).all((0, 1))
     low, high = _floor(values), -_floor(-values)
     low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
-    least, constant = np.nanmin(values, (0, 1)), np.nanmin(values, (0, 1)) == np.nanmax(values, (0, 1))
-    centre, spread = np.where(constant, least, np.nanmean(values, (0, 1))), np.nanstd(values, (0, 1)) * ~constant
-    errors = [np.nanmax(np.abs(_standardised(values, ddof) - values)) for ddof in (0, 1)]
-    divisor = np.argmin(errors) if min(errors) < 2e-3 and not whole.any() else -1
-    return Units(centre, spread, low, high, whole, np.array(divisor))
+    (centre, spread), fences = moments(values), outliers.fences(values)
+    spiky, unit = ((values < fences.low) | (values > fences.high)).any((0, 1)), np.where(spread > 0, spread, 1)
+    reach = np.where(spiky, np.ceil((fences.high - fences.low) / (1 + 2 * outliers.REACH) / unit), np.inf)
+    furthest = np.where(spiky, np.ldexp(1.0, np.frexp(np.nanmax(np.abs(values - centre), (0, 1)) / unit)[1]), np.inf)
+    return Units(centre, spread, low, high, whole, np.array(-1 if whole.any() else _divisor(values)), reach, furthest)
 
 
 def encode(units: Units, values: Values) -> Float[np.ndarray, "case time channel"]:
     """The normalised signal, with NaN where `values` has it."""
-    margin = PILE_MARGIN * ((values == units.high) * 1.0 - (values == units.low))
-    return ((values - units.centre) / np.where(units.spread > 0, units.spread, 1) + margin).astype(np.float32)
+    signal = (values - units.centre) / np.where(units.spread > 0, units.spread, 1)
+    if np.isfinite(units.reach).any():
+        inner = signal.clip(-units.reach, units.reach)
+        signal = inner + np.arcsinh(signal - inner)
+    return (signal + PILE_MARGIN * ((values == units.high) * 1.0 - (values == units.low))).astype(np.float32)
 
 
 def decode(units: Units, signal: Values, whole_series: bool = True) -> Values:
     """The inverse of `encode`. Series are standardised like the training ones if `whole_series`."""
+    if np.isfinite(units.reach).any():
+        inner = signal.clip(-units.reach, units.reach)
+        signal = (inner + np.sinh((signal - inner).clip(-700, 700))).clip(-units.furthest, units.furthest)
     values = signal * units.spread + units.centre
     if whole_series and units.divisor >= 0:
         values = _standardised(values, int(units.divisor))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from fmd_jax.schema import rarity
 from fmd_jax.tables import categorical, columns
 
 _PARTS = ("day_of_week", "hour", "quarter", "month", "day", "week", "day_of_year", "year")
@@ -41,13 +42,15 @@ def find(
     frame: pd.DataFrame, stamps: Int[np.ndarray, " row"], owner: Int[np.ndarray, " row"], least_holders: int
 ) -> list[CalendarColumn]:
     """The columns that are exact functions of one part of the date, with enough dates to be sure and no rare text."""
+    if frame.empty:
+        return []
     found, parts = [], {name: _part(name, stamps) for name in _PARTS}
     moments = len(pd.unique(stamps))
     for name, column in frame.items():
         codes, distinct = pd.factorize(column)
         if not 1 < len(distinct) <= 366 or (codes < 0).any() or column.dtype.kind not in "biufO":
             continue
-        if column.dtype.kind == "O" and categorical.holders(codes, owner, len(distinct)).min() < least_holders:
+        if column.dtype.kind == "O" and rarity.holders(codes, owner, len(distinct)).min() < least_holders:
             continue
         for part_name, part in parts.items():
             table = np.full(part.max() + 1, -1)
@@ -56,6 +59,8 @@ def find(
             values = categorical.plain_values(distinct.take(table[seen]))
             counts = values == seen.tolist()
             if (table[part] == codes).all() and (counts or (moments >= 2 * len(seen) and len(part) >= len(seen) + 30)):
-                found.append(CalendarColumn(name, str(column.dtype), part_name, tuple(seen.tolist()), tuple(values)))
+                shared = np.flatnonzero(rarity.holders(part, owner, len(table))[seen] >= least_holders)
+                kept = tuple(seen[shared].tolist()), tuple(values[i] for i in shared)
+                found += [CalendarColumn(name, str(column.dtype), part_name, *kept)] if len(shared) else []
                 break
     return found

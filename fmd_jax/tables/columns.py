@@ -1,25 +1,25 @@
-"""Columns: inferring their type, and turning them into slots and back.
+"""Columns turned into slots and back.
 
 A slot is what the generator draws in one go: a code of at most 64, and a position. A constant column needs
 no slot, and one of many categories is spelt as several digits.
 """
 
+import contextlib
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from fmd_jax.data import clock, dates, numbers
-from fmd_jax.data.clock import Clock
-from fmd_jax.errors import InputError
+from fmd_jax.schema import amounts, clock, dates, description, identifiers, rarity, table_schema
+from fmd_jax.schema.clock import Clock
 from fmd_jax.tables import categorical, numeric
 from fmd_jax.tables.categorical import Categorical
 from fmd_jax.tables.numeric import Numeric
 
 MOST_CODES = 64
-TYPES = ("category", "number", "date", "id")
 
 
 class Slots(NamedTuple):
@@ -28,46 +28,64 @@ class Slots(NamedTuple):
     codes: Int[np.ndarray, "slot row"]
     positions: Float[np.ndarray, "slot row"]
 
+    def take(self, rows: Int[np.ndarray, " chosen"]) -> "Slots":
+        """Some of the rows."""
+        return Slots(self.codes[:, rows], self.positions[:, rows])
+
 
 class Options(NamedTuple):
-    """The settings that encodings depend on."""
+    """The settings that encodings depend on. No category may be one of the `private` texts."""
 
     modes: int
     ranks: bool
     min_parents: int
-    parents: int
     date_order: str
     rng: np.random.Generator
+    private: Collection[str] = ()
+
+
+class IdSource(NamedTuple):
+    """Where one block of samples gets its new ids: blocks have distinct shares of each form's room."""
+
+    rng: np.random.Generator
+    share: tuple[float, float] = (0, 1)
 
 
 def cast(values: pd.Series, dtype: str, categories: tuple[Any, ...] = ()) -> pd.Series:
     """To a pandas type by name; "ordered" and "category" are categorical types, whose order `categories` gives."""
+    if dtype == "str":  # Before pandas 3 this spells gaps out.
+        return values.astype(dtype).where(values.notna())
     if dtype not in ("category", "ordered"):
         return values.astype(dtype)
     extra = pd.Index(values.dropna().unique()).difference(list(categories), sort=False)
     return values.astype(pd.CategoricalDtype([*categories, *extra], ordered=dtype == "ordered"))
 
 
-def made_up(name: Any, numbers: Int[np.ndarray, " row"], dtype: str) -> pd.Series:
-    """Ids: the numbers themselves in a number column, and "name_number" in any other."""
-    series = pd.Series(numbers, copy=False)
-    if dtype.lower().startswith(("int", "uint", "float")):
-        fits = dtype.lower().endswith("64") or (
-            not dtype.lower().startswith("float") and numbers.max(initial=0) <= np.iinfo(dtype.lower()).max
-        )
-        return series.astype(dtype) if fits else series
-    return cast(f"{name}_" + series.astype("str"), dtype if dtype in ("object", "string", "category") else "str")
+def _cast_ids(values: pd.Series, dtype: str, categories: tuple[Any, ...]) -> pd.Series:
+    """A type of numbers that is too narrow for the new ids is widened."""
+    if not dtype.lower().startswith(("int", "uint", "float")):
+        return cast(values, dtype if dtype in ("object", "string", "category", "ordered") else "str", categories)
+    with contextlib.suppress(OverflowError, ValueError):
+        whole = values.astype("Int64" if values.hasnans or dtype[0].isupper() else "int64")
+        narrow = whole.astype(dtype)
+        return narrow if (narrow.dropna().astype("int64") == whole.dropna()).all() else whole
+    return cast(values, "str")
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One column's encoding. Dates are numbers on a `clock`."""
+    """One column's encoding. Dates are numbers on a `clock`, and amounts have a `spelling`.
+
+    If the UTC offsets of a date column vary, a hidden column that is `zone_of` it holds them.
+    """
 
     name: Any
     dtype: str
     codec: Numeric | Categorical
     clock: Clock | None = None
     categories: tuple[Any, ...] = ()
+    spelling: amounts.Spelling | None = None
+    zone_of: Any = None
 
     @property
     def radices(self) -> tuple[int, ...]:
@@ -81,8 +99,8 @@ class Column:
 
     def _as_numbers(self, column: pd.Series, place: str) -> Float[np.ndarray, " row"]:
         if self.clock is None:
-            return as_floats(column, place)
-        values, present = np.full(len(column), np.nan), _has_date(column)
+            return amounts.read(column, place, self.spelling)
+        values, present = np.full(len(column), np.nan), clock.is_filled(column)
         if present.any():
             values[present] = self.clock.ticks(column[present], place)
         return values
@@ -92,110 +110,92 @@ class Column:
         if isinstance(self.codec, Numeric):
             codes, positions = self.codec.encode(self._as_numbers(column, place))
         else:
-            codes, positions = self.codec.encode(column, place), np.zeros(len(column), np.float32)
+            labels = column if self.zone_of is None else dates.suffixes_of(column)
+            codes, positions = self.codec.encode(labels, place), np.zeros(len(column), np.float32)
         digits = np.unravel_index(codes.clip(0), self.radices) if len(self.radices) > 1 else [codes] * len(self.radices)
         shape = (len(self.radices), len(column))
         return Slots(
             np.where(codes < 0, -1, np.reshape(digits, shape)).astype(np.int8), np.broadcast_to(positions, shape)
         )
 
-    def decode(self, slots: Slots, first_row: int = 0) -> pd.Series:
-        """The inverse of `encode`. Made-up values are numbered by row, counting from `first_row`."""
-        count = slots.codes.shape[1]
-        if len(self.radices) == 1:
-            codes = slots.codes[0]
-        else:
-            codes = (
-                np.ravel_multi_index(tuple(slots.codes), self.radices) % self.codec.size
-                if self.radices
-                else np.zeros(count, int)
-            )
+    def _codes(self, slots: Slots) -> Int[np.ndarray, " row"]:
+        if len(self.radices) > 1:
+            return np.ravel_multi_index(tuple(slots.codes), self.radices) % self.codec.size
+        return slots.codes[0] if self.radices else np.zeros(slots.codes.shape[1], int)
+
+    def decode(self, slots: Slots, ids: IdSource, suffixes: pd.Series | None = None) -> pd.Series:
+        """The inverse of `encode`."""
+        codes = self._codes(slots)
         if isinstance(self.codec, Numeric):
-            values = self.codec.decode(codes, slots.positions[0] if self.radices else np.zeros(count))
+            values = self.codec.decode(codes, slots.positions[0] if self.radices else np.zeros(len(codes)))
             if self.clock:
-                return self.clock.write(np.nan_to_num(values).astype(np.int64)).mask(np.isnan(values))
-            return cast(pd.Series(values, copy=False), self.dtype, self.categories)
-        known = pd.Series([*self.codec.values, *[None] * self.codec.invents], dtype=object)
-        if not self.codec.invents:
-            return pd.Series(
-                cast(known, self.dtype, self.categories).array.take(codes),
-                dtype=object if self.dtype == "object" else None,
-                copy=False,
-            )
-        invented = made_up(self.name, self.codec.first_number + first_row + np.arange(count), self.dtype)
-        if not self.codec.values:
-            return invented
-        return cast(
-            invented.astype(object).where(codes == len(self.codec.values), known.to_numpy()[codes]),
-            self.dtype,
-            self.categories,
-        )
+                return self.clock.write(np.nan_to_num(values).astype(np.int64), suffixes).mask(np.isnan(values))
+            return cast(self.spelling.write(values) if self.spelling else pd.Series(values, copy=False), self.dtype)
+        known = pd.Series(self.codec.values, dtype=object)
+        if not self.codec.form:
+            drawn = cast(known, self.dtype, self.categories).array.take(codes)
+            return pd.Series(drawn, dtype=object if self.dtype == "object" else None, copy=False)
+        made = self.codec.form.make(ids.rng, len(codes), ids.share)
+        if len(known):
+            made = made.astype(object).where(codes == len(known), known.to_numpy().take(codes, mode="clip"))
+        return _cast_ids(made, self.dtype, self.categories)
 
 
-def as_floats(column: pd.Series, place: str) -> Float[np.ndarray, " row"]:
-    """A column that must hold finite numbers or gaps."""
-    if column.dtype.kind not in "biuf":
-        return numbers.parse(numbers.as_texts(column.astype("string")), ".", lambda row: f"{place}, row {row + 1}")
-    values = column.to_numpy(float, na_value=np.nan)
-    if np.isinf(values).any():
-        raise InputError(
-            f"{place}, row {np.isinf(values).argmax() + 1} is infinite; replace it by a number, or leave it empty"
-        )
-    return values
+def _fit_labels(values: pd.Series, owner: Int[np.ndarray, " row"], least: int, private: Collection[str]) -> Column:
+    codec = categorical.fit(values, owner, least, private)
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return Column(values.name, str(values.dtype), codec)
+    emitted = set(codec.values)
+    order = tuple(value for value in categorical.plain_values(values.dtype.categories) if value in emitted)
+    return Column(values.name, "ordered" if values.dtype.ordered else "category", codec, None, order)
 
 
-def _has_date(column: pd.Series) -> np.ndarray:
-    return (
-        np.asarray(numbers.as_texts(column.astype("string")).is_valid())
-        if column.dtype.kind == "O"
-        else column.notna().to_numpy()
-    )
-
-
-def infer_type(column: pd.Series, place: str, date_order: str = "") -> str:
-    """One of `TYPES`. Identifiers are found later, among the categories."""
-    present = column.dropna()
-    if categorical.are_identifying_numbers(column):
-        return "category"
-    if column.dtype.kind in "iuf" or (
-        column.dtype == object
-        and pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal")
-    ):
-        return "number"
-    return "date" if len(present) and dates.read(column, place, date_order) else "category"
-
-
-def fit(
-    column: pd.Series, owner: Int[np.ndarray, " row"], declared: str | None, place: str, options: Options
-) -> Column:
+def fit(values: pd.Series, owner: Int[np.ndarray, " row"], described: description.Column, options: Options) -> Column:
     """The encoding of a column whose rows belong to the parents `owner`."""
-    kind, dtype, categories = declared or infer_type(column, place, options.date_order), str(column.dtype), ()
-    if kind == "id":
-        return Column(column.name, dtype, categorical.identifier(column))
-    if kind == "category":
-        codec = categorical.fit(column, owner, options.parents, options.min_parents, bool(declared))
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            dtype, emitted = "ordered" if column.dtype.ordered else dtype, set(codec.values)
-            categories = tuple(value for value in categorical.plain_values(column.dtype.categories) if value in emitted)
-        return Column(column.name, dtype, codec, None, categories)
-    fitted = None
-    if kind == "date":
-        values, present = np.full(len(column), np.nan), _has_date(column)
-        fitted, values[present] = clock.fit(column[present], place, options.date_order)
-    else:
-        values, dtype = as_floats(column, place), dtype if column.dtype.kind in "iuf" else "float64"
+    least, dtype = 1 if described.public else options.min_parents, str(values.dtype)
+    if described.type == "id":
+        return Column(values.name, dtype, categorical.identifier(values))
+    if described.type == "category":
+        return _fit_labels(values, owner, least, () if described.public else options.private)
+    numbers, fitted = table_schema.as_numbers(values, described, options.date_order)
+    if fitted:  # Or its origin would be one parent's date.
+        known = ~np.isnan(numbers)
+        start = int(rarity.bounds(numbers[known], owner[known], least)[0])
+        numbers, fitted = numbers - start, fitted.starting_at(start)
     precision = 2.0**-23 if dtype.lower() == "float32" else 2.0**-52
-    return Column(column.name, dtype, numeric.fit(values, options.modes, options.ranks, options.rng, precision), fitted)
+    codec = numeric.fit(numbers, owner, least, options.modes, options.ranks, options.rng, precision)
+    spelling = amounts.Spelling(described.spelling, described.unit) if described.spelling and not fitted else None
+    if not fitted and bool(spelling) == (values.dtype.kind in "iuf"):
+        dtype = "str" if spelling else "float64"
+    return Column(values.name, dtype, codec, fitted, spelling=spelling)
 
 
-def from_json(description: dict[str, Any]) -> Column:
+def zone_columns(values: pd.Series, owner: Int[np.ndarray, " row"], fitted: Clock | None, least: int) -> list[Column]:
+    """The hidden column of a date column's offsets, if they vary."""
+    if not (fitted and fitted.spelling and fitted.spelling.varied):
+        return []
+    codec = categorical.fit(dates.suffixes_of(values), owner, least)
+    return [
+        Column(
+            f"zone of {values.name}", "object", Categorical(codec.values or (None,), None, True), zone_of=values.name
+        )
+    ]
+
+
+def from_json(stored: dict[str, Any]) -> Column:
     """The inverse of `dataclasses.asdict`."""
-    fields: Any = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in description["codec"].items()
-    }
-    codec = Numeric(**fields) if "knots" in fields else Categorical(**fields)
-    fitted = description["clock"] and clock.from_json(description["clock"])
-    return Column(description["name"], description["dtype"], codec, fitted, tuple(description["categories"]))
+    fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored["codec"].items()}
+    if fields.get("form"):
+        fields["form"] = identifiers.from_json(fields["form"])
+    return Column(
+        stored["name"],
+        stored["dtype"],
+        Numeric(**fields) if "knots" in fields else Categorical(**fields),
+        stored["clock"] and clock.from_json(stored["clock"]),
+        tuple(stored["categories"]),
+        amounts.Spelling(**stored["spelling"]) if stored.get("spelling") else None,
+        stored.get("zone_of"),
+    )
 
 
 def join(parts: list[Slots], rows: int) -> Slots:
@@ -205,10 +205,19 @@ def join(parts: list[Slots], rows: int) -> Slots:
     return Slots(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def decode_all(columns: tuple[Column, ...], slots: Slots, first_row: int = 0) -> list[pd.Series]:
-    """The inverse of `join` over each column's `encode`."""
+def append(first: Slots, second: Slots) -> Slots:
+    """The rows of both."""
+    return Slots(*map(np.hstack, zip(first, second, strict=True)))
+
+
+def split(columns: tuple[Column, ...], slots: Slots) -> list[Slots]:
+    """The inverse of `join`."""
     ends = np.cumsum([0, *(len(column.radices) for column in columns)])
-    return [
-        column.decode(Slots(slots.codes[a:b], slots.positions[a:b]), first_row)
-        for column, a, b in zip(columns, ends, ends[1:], strict=False)
-    ]
+    return [Slots(slots.codes[a:b], slots.positions[a:b]) for a, b in zip(ends, ends[1:], strict=False)]
+
+
+def decode_all(columns: tuple[Column, ...], parts: list[Slots], ids: IdSource) -> dict[Any, pd.Series]:
+    """Each column's values by its name."""
+    pairs = list(zip(columns, parts, strict=True))
+    suffixes = {column.zone_of: column.decode(part, ids) for column, part in pairs if column.zone_of is not None}
+    return {column.name: column.decode(part, ids, suffixes.get(column.name)) for column, part in pairs}

@@ -1,7 +1,9 @@
 """Fitting Sequential RC-TGAN: encode, count, then train the networks."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +13,19 @@ from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
-from fmd_jax import loading
-from fmd_jax.data import relational
-from fmd_jax.data.relational import Linked
+from fmd_jax.data import frames, saved_models
 from fmd_jax.errors import InputError
-from fmd_jax.tables import counting, generator, losses, networks, rows, windows
-from fmd_jax.tables import schema as schemas
+from fmd_jax.schema import description, relational, table_schema
+from fmd_jax.schema.relational import Linked
+from fmd_jax.tables import columns, counting, generator, losses, networks, rows, windows
+from fmd_jax.tables import encoding as encodings
+from fmd_jax.tables.columns import Slots
+from fmd_jax.tables.encoding import Encoding
 from fmd_jax.tables.generator import Gaps, Statistics
 from fmd_jax.tables.losses import Data, TableTask
 from fmd_jax.tables.model import TableModel
 from fmd_jax.tables.networks import Design, Moment
 from fmd_jax.tables.numeric import Numeric
-from fmd_jax.tables.schema import Schema
 from fmd_jax.tables.windows import Sequences
 from fmd_jax.training import devices, loop, wgan
 from fmd_jax.training.loop import Phase, Review
@@ -39,14 +42,15 @@ LEAST_PARENTS_FOR_A_STAMP = 5
 
 
 def fit_tables(
-    parent: pd.DataFrame | None,
-    child: pd.DataFrame | None = None,
+    parent: Any,
+    child: Any = None,
     *,
     key: relational.Key = "",
     time: str = "",
     seed: int | None = None,
     steps: int | None = None,
     config: configs.ConfigLike = None,
+    schema: description.SchemaLike = None,
 ) -> TableModel:
     """Fit Sequential RC-TGAN.
 
@@ -61,37 +65,53 @@ def fit_tables(
       config: a config, the name of a bundled one, or changes such as {"data.types": "zip:category"}.
     """
     settings = configs.resolve(configs.tables(), config, seed, steps)
-    parent, child = (None, parent) if child is None else (parent, child)
-    tables = relational.link(
-        parent, child, key or settings.data.key, time or settings.data.time, settings.data.date_order
+    data = table_schema.from_user(parent, child, settings.data, schema, key, time)
+    model = fit(data, settings)
+    kinds = frames.kind_of(child if parent is None else parent), frames.kind_of(parent if child is None else child)
+    return dataclasses.replace(model, notes=saved_models.Notes({**model.notes, "frames": kinds}))
+
+
+def _with_keyless(
+    rng: np.random.Generator, encoding: Encoding, tables: Linked, parents: Slots, children: Slots
+) -> tuple[Linked, Slots, Slots]:
+    """Each keyless row, up to as many as there are parents, as the only row of a stand-in."""
+    count = len(tables.parent)
+    chosen = rng.permutation(len(tables.keyless))[:count]
+    models, rows = rng.integers(count, size=len(chosen)), tables.keyless.take(chosen)
+    loose = encodings.encode_children(encoding, rows, pd.Series(np.full(len(rows), encoding.least_gap)))
+    tables = tables._replace(
+        parent=pd.concat([tables.parent, tables.parent.take(models)]),
+        child=pd.concat([tables.child, rows]),
+        owner=np.append(tables.owner, count + np.arange(len(rows))),
+        ticks=np.append(tables.ticks, tables.keyless_ticks[chosen]),
     )
-    return fit(tables, parent is None, settings)
+    return tables, columns.append(parents, encodings.stand_ins(parents, models)), columns.append(children, loose)
 
 
-def _gap_table(schema: Schema, codes: int) -> Gaps:
-    codec = schema.gap.codec
+def _gap_table(encoding: Encoding, codes: int) -> Gaps:
+    codec = encoding.gap.codec
     assert isinstance(codec, Numeric)
     values = np.resize(np.nan_to_num(codec.mass_values), codes)
     return Gaps(*(np.array(x, np.float32) for x in (values, codec.positions or (0, 1), codec.knots or (0, 1))))
 
 
-def _design(config: ConfigDict, schema: Schema, tables: Linked, statistics: Statistics, data: Sequences) -> Design:
-    span, slots = max(schema.last, 1), len(statistics.child.interval)
+def _design(config: ConfigDict, encoding: Encoding, tables: Linked, statistics: Statistics, data: Sequences) -> Design:
+    span, slots = max(encoding.last, 1), len(statistics.child.interval)
     return Design(
         width=min(config.model.width + 8 * (slots - 1), 3 * config.model.width),
         recurrent=config.model.recurrent,
         parent_numeric=bool(statistics.parent.interval.any()),
         child_numeric=bool(statistics.child.interval.any()),
         span=span,
-        periods=tuple(period for period in schema.clock.periods() if period < span),
+        periods=tuple(period for period in encoding.clock.periods() if period < span),
         stamped=config.model.recurrent
         and span <= MOST_STAMPS
         and min(len(tables.child) / (span + 1), len(tables.parent)) >= LEAST_PARENTS_FOR_A_STAMP
-        and counting.dates_matter(data.children, tables.ticks, tables.offsets[tables.owner]),
-        season=counting.season(np.asarray(data.children.level), tables.offsets[tables.owner]),
-        least_gap=schema.least_gap,
-        irregular=bool(schema.gap.radices),
-        longest=int(tables.lengths.max()),
+        and counting.dates_matter(data.children, tables.ticks.clip(0, span), tables.first),
+        season=counting.season(np.asarray(data.children.level), tables.first),
+        least_gap=encoding.least_gap,
+        irregular=bool(encoding.gap.radices),
+        longest=max(int(encodings.span_of(encoding.count)[1]), 1),
         mean_length=len(tables.child) / len(tables.parent),
     )
 
@@ -204,25 +224,34 @@ def _phases(config: ConfigDict, steps: int, units: int) -> tuple[Phase, ...]:
     return phases
 
 
-def fit(tables: Linked, flat: bool, config: ConfigDict, checkpoints: Path | None = None) -> TableModel:
+def fit(described: table_schema.Described, config: ConfigDict, checkpoints: Path | None = None) -> TableModel:
     """`fit_tables` for linked tables. With a `checkpoints` folder, an interrupted fit resumes."""
-    devices.enable_compile_cache()
     rng, likelihood = np.random.default_rng(config.seed), config.loss.likelihood > 0
-    schema = schemas.fit(tables, config, flat, rng)
-    parents, children = (counting.fill_withheld(slots, rng) for slots in schemas.encode(schema, tables))
-    first = tables.offsets[tables.owner] if config.model.recurrent else np.arange(len(tables.child))
-    child_vocabulary = counting.vocabulary(schema.child_columns, children, first, likelihood)
-    parent_vocabulary = counting.vocabulary(schema.parent_columns, parents, np.arange(len(tables.parent)), likelihood)
+    described.schema.check_answered()
+    tables, last = encodings.in_shared_period(described.tables, config.data.min_parents)
+    encoding = encodings.fit(tables, described.schema, last, config, rng)
+    parents, children = encodings.encode(encoding, tables)
+    if encoding.keyless:
+        tables, parents, children = _with_keyless(rng, encoding, tables, parents, children)
+    parents, children = counting.fill_withheld(parents, rng), counting.fill_withheld(children, rng)
+    first = tables.first if config.model.recurrent else np.arange(len(tables.child))
+    child_vocabulary = counting.vocabulary(encoding.child_columns, children, first, likelihood)
+    parent_vocabulary = counting.vocabulary(encoding.parent_columns, parents, np.arange(len(tables.parent)), likelihood)
     statistics = Statistics(
         parent_vocabulary,
         child_vocabulary,
-        _gap_table(schema, child_vocabulary.interval.shape[1]),
+        _gap_table(encoding, child_vocabulary.interval.shape[1]),
         np.full((len(children.codes), 1), -1, np.int8),
     )
     sequences = windows.sequences(statistics, tables, parents, children)
-    design = _design(config, schema, tables, statistics, sequences)
+    design = _design(config, encoding, tables, statistics, sequences)
     if design.stamped:
-        fixed = counting.fixed_by_date(children.codes, tables.ticks, design.span)
+        fixed = counting.fixed_by_date(
+            children.codes,
+            np.where(tables.ticks < 0, design.span + 1, tables.ticks.clip(max=design.span + 1)),
+            design.span,
+        )
+        fixed[:, -1] = -1
         statistics = statistics._replace(fixed_by_date=fixed if likelihood else np.full_like(fixed, -1))
 
     held_parents, held_rows = _hold_out(rng, tables, config.train.validation)
@@ -247,5 +276,11 @@ def fit(tables: Linked, flat: bool, config: ConfigDict, checkpoints: Path | None
         patience=max(rates.steps // 2, 300),
         checkpoint=checkpoints and checkpoints / "training",
     )
-    notes = loading.Notes({"config": config.to_dict(), "history": history, "parents": len(tables.parent)})
-    return TableModel(statistics, params, schema, design, notes)
+    notes = {
+        "config": config.to_dict(),
+        "history": history,
+        "parents": len(described.tables.parent),
+        "schema": described.schema.to_json(),
+        "format": described.format and described.format._asdict(),
+    }
+    return TableModel(statistics, params, encoding, design, saved_models.Notes(notes))

@@ -125,7 +125,7 @@ def child_laws(
 
 def _gap(design: Design, statistics: Statistics, row: Row, moment: Moment) -> Float[Array, " batch"]:
     if not design.irregular:
-        return jnp.full_like(moment.tick, design.least_gap)
+        return jnp.full_like(moment.tick, float(design.least_gap))
     gaps, code = statistics.gaps, row.code[-1]
     drawn = jnp.where(
         rows.look_up(statistics.child.interval[-1], code),
@@ -134,7 +134,8 @@ def _gap(design: Design, statistics: Statistics, row: Row, moment: Moment) -> Fl
     )
     # Leave room for the rows to come.
     return jnp.maximum(
-        jnp.minimum(drawn, moment.ticks_left - (moment.rows_left - 1) * float(design.least_gap)), design.least_gap
+        jnp.minimum(drawn, moment.ticks_left - (moment.rows_left - 1) * float(design.least_gap)),
+        float(design.least_gap),
     )
 
 

@@ -8,16 +8,18 @@ import flax.struct
 import numpy as np
 import pandas as pd
 
-from fmd_jax import files, loading
-from fmd_jax.data import delimited, relational
+from fmd_jax import files
+from fmd_jax.data import frames, names, saved_models
 from fmd_jax.errors import InputError, check_count, check_limit
-from fmd_jax.tables import counting, sampling, windows
-from fmd_jax.tables import schema as schemas
-from fmd_jax.tables.columns import Slots
+from fmd_jax.schema import description, relational
+from fmd_jax.schema.relational import Linked
+from fmd_jax.tables import columns, counting, sampling, windows
+from fmd_jax.tables import encoding as encodings
+from fmd_jax.tables.columns import IdSource
+from fmd_jax.tables.encoding import Encoding
 from fmd_jax.tables.generator import Gaps, Statistics
 from fmd_jax.tables.networks import Design
 from fmd_jax.tables.rows import Vocabulary
-from fmd_jax.tables.schema import Schema
 from fmd_jax.training.wgan import Params
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]
@@ -31,17 +33,27 @@ class TableModel:
 
     statistics: Statistics
     params: Params
-    schema: Schema = flax.struct.field(pytree_node=False)
+    encoding: Encoding = flax.struct.field(pytree_node=False)
     design: Design = flax.struct.field(pytree_node=False)
-    notes: loading.Notes = flax.struct.field(pytree_node=False)
+    notes: saved_models.Notes = flax.struct.field(pytree_node=False)
+
+    @property
+    def schema(self) -> description.Schema:
+        """The schema that the model was fitted with."""
+        return description.from_json(self.notes["schema"])
+
+    def _as_trained(self, given: Any, table: str, known: list[Any]) -> pd.DataFrame:
+        """A user's frame, with its columns named as in training and the ignored ones dropped."""
+        frame = frames.checked(given, f"the {table} table")
+        ignored = [name for other in self.schema.with_role(table, "ignore") for name in names.matching(frame, other)]
+        frame = frame.drop(columns=ignored)
+        return frame.set_axis(
+            [names.find_column(known, n, f"the trained {table} table", "given") for n in frame], axis=1
+        )
 
     def _given_parents(self, parents: Any) -> pd.DataFrame:
-        frame = relational.checked_frame(parents, "parents")
-        known = list(dict.fromkeys([*self.schema.parent_names, *(column.name for column in self.schema.lifted)]))
-        frame = frame.set_axis(
-            [delimited.find_column(known, name, "the parent table", "given in parents") for name in frame], axis=1
-        )
-        key = list(self.schema.parent_key)
+        known = [*self.encoding.parent_names, *(column.name for column in self.encoding.lifted)]
+        frame, key = self._as_trained(parents, "parent", list(dict.fromkeys(known))), list(self.encoding.parent_key)
         if set(key) <= set(frame) and (bad := frame.duplicated(key) | frame[key].isna().any(axis=1)).any():
             raise InputError(
                 f"parents has {bad.sum():,} repeated or empty keys, the first in row {bad.argmax() + 1}; "
@@ -49,114 +61,127 @@ class TableModel:
             )
         return frame
 
-    def stream(self, count: int | None = None, seed: int = 0, parents: pd.DataFrame | None = None) -> Iterator[Tables]:
-        """The tables of `sample`, in blocks of bounded size."""
+    def _block(self, ids: IdSource, given: pd.DataFrame, keyless: float) -> Tables:
+        rng, encoding, generator = ids.rng, self.encoding, (self.design, self.statistics, self.params)
+        slots = sampling.draw_parents(rng, *generator, encodings.encode_parents(encoding, given))
+        drawn = encodings.decode_parents(encoding, slots, ids, given)
+        ends = np.maximum(drawn.starts + (drawn.lengths - 1) * encoding.least_gap, encoding.last)
+        children, ticks = sampling.draw_children(rng, *generator, slots, drawn.lengths, drawn.starts, ends)
+        owner, linked = np.repeat(np.arange(len(given)), drawn.lengths), len(ticks)
+        if count := rng.poisson(keyless * linked):
+            # A keyless row is the only row of a stand-in, at the time of some other row.
+            hosts = rng.integers(linked, size=count)
+            stand_ins, when = encodings.stand_ins(slots, owner[hosts]), ticks[hosts]
+            loose, _ = sampling.draw_children(rng, *generator, stand_ins, np.ones(count, int), when, ends[owner[hosts]])
+            children, ticks, owner = (
+                columns.append(children, loose),
+                np.append(ticks, when),
+                np.append(owner, owner[hosts]),
+            )
+        child = encodings.decode_children(encoding, drawn.inherited, owner, children, ticks, ids)
+        for name, dtype in encoding.blanks:
+            whole = child[name].dtype.kind in "iu" and not dtype.startswith("float")
+            child[name] = (child[name].astype("Int64") if whole else child[name]).mask(child.index >= linked)
+        return drawn.table, child
+
+    def frames(self, count: int | None = None, seed: int = 0, parents: Any = None) -> Iterator[Tables]:
+        """The blocks of `stream`, as pandas frames whatever the model was fitted to."""
         if count is not None and parents is not None:
             raise InputError("give either a count or parents, not both")
         frame = None if parents is None else self._given_parents(parents)
         total = check_count("count", self.notes["parents"] if count is None else count) if frame is None else len(frame)
-        rng, schema, rows_done = np.random.default_rng(check_count("seed", seed)), self.schema, 0
-        block = int(
-            np.clip(CELLS_PER_BLOCK / len(schema.child_names) / self.design.mean_length, 1, MOST_PARENTS_PER_BLOCK)
-        )
-        for first in range(0, max(total, 1), block):
-            # With nothing asked for, one parent is drawn for the types of the columns.
-            size = max(min(block, total - first), 1)
+        rng = np.random.default_rng(check_count("seed", seed))
+        if not total:  # One parent is drawn for the types of the columns.
+            parent, child = self._block(IdSource(rng), pd.DataFrame(index=range(1)), 0)
+            yield parent.iloc[:0], child.iloc[:0]
+        cells = len(self.encoding.child_names) * self.design.mean_length
+        block = int(np.clip(CELLS_PER_BLOCK / cells, 1, MOST_PARENTS_PER_BLOCK))
+        for first in range(0, total, block):
+            last = min(first + block, total)
             given = (
-                pd.DataFrame(index=range(size))
-                if frame is None or not total
-                else frame.iloc[first : first + size].reset_index(drop=True)
+                pd.DataFrame(index=range(last - first))
+                if frame is None
+                else frame.iloc[first:last].reset_index(drop=True)
             )
-            slots = sampling.draw_parents(
-                rng, self.design, self.statistics, self.params, schemas.encode_parents(schema, given)
+            yield self._block(
+                IdSource(rng, (first / total, last / total)), given, self.encoding.keyless * (frame is None)
             )
-            drawn = schemas.decode_parents(schema, slots, first, given)
-            ends = np.maximum(drawn.starts + (drawn.lengths - 1) * schema.least_gap, schema.last)
-            children, ticks = sampling.draw_children(
-                rng, self.design, self.statistics, self.params, slots, drawn.lengths, drawn.starts, ends
-            )
-            tables = drawn.table, schemas.decode_children(schema, drawn, children, ticks, rows_done)
-            rows_done += len(ticks)
-            yield tables if total else (tables[0].iloc[:0], tables[1].iloc[:0])
 
-    def sample(self, count: int | None = None, seed: int = 0, parents: pd.DataFrame | None = None) -> Tables:
-        """A new parent table and its child table, with the columns, types and spellings of the real ones.
+    def _in_kind(self, parent: pd.DataFrame, child: pd.DataFrame) -> tuple[Any, Any]:
+        above, below = self.notes.get("frames", (None, None))
+        return frames.restore(parent, above), frames.restore(child, below)
+
+    def stream(self, count: int | None = None, seed: int = 0, parents: Any = None) -> Iterator[tuple[Any, Any]]:
+        """The tables of `sample`, in blocks of bounded size."""
+        return (self._in_kind(*block) for block in self.frames(count, seed, parents))
+
+    def sample(self, count: int | None = None, seed: int = 0, parents: Any = None) -> tuple[Any, Any]:
+        """A new parent table and its child table, with the library, columns, types and spellings of the real ones.
 
         Args:
           count: the number of parents; by default as many as were trained on.
           seed: the same seed and count give the same tables.
           parents: in place of `count`, the parents to make children for. Columns left out are drawn.
         """
-        parent, child = (
-            pd.concat(blocks, ignore_index=True) for blocks in zip(*self.stream(count, seed, parents), strict=True)
-        )
-        return parent, child
+        blocks = zip(*self.frames(count, seed, parents), strict=True)
+        return self._in_kind(*(pd.concat(parts, ignore_index=True) for parts in blocks))
 
-    def extend(
-        self,
-        child: pd.DataFrame,
-        rows: int,
-        parents: pd.DataFrame | None = None,
-        draws: int | None = None,
-        seed: int = 0,
-    ) -> pd.DataFrame | list[pd.DataFrame]:
+    def _continuation(self, rng: np.random.Generator, tables: Linked, rows: int) -> pd.DataFrame:
+        encoding, generator = self.encoding, (self.design, self.statistics, self.params)
+        parent_slots, child_slots = encodings.encode(encoding, tables)
+        # How long a sequence is meant to run is not known from its beginning.
+        parent_slots.codes[len(parent_slots.codes) - len(encoding.count.radices) - len(encoding.start.radices) :] = -1
+        drawn = sampling.draw_parents(rng, *generator, parent_slots)
+        given = windows.sequences(self.statistics, tables, drawn, counting.fill_withheld(child_slots, rng))
+        lengths, last = (tables.lengths > 0) * rows, np.maximum(tables.offsets + tables.lengths - 1, 0)
+        # The step to the first new row is one that the sequence has made before.
+        earlier = np.maximum(last - rng.integers(np.maximum(tables.lengths - 1, 1)), 0)
+        gap = np.where(
+            (tables.lengths > 1) & self.design.irregular, tables.ticks[earlier] - tables.ticks[earlier - 1], 0
+        )
+        starts = tables.ticks[last] + np.maximum(gap, encoding.least_gap)
+        pace = max(int(2 * self.design.span / self.design.mean_length), encoding.least_gap)
+        ends = np.maximum(starts + rows * pace, encoding.last)
+        slots, ticks = sampling.draw_children(rng, *generator, drawn, lengths, starts, ends, given)
+        inherited = encodings.decode_parents(encoding, drawn, IdSource(rng)).inherited
+        inherited |= {name: tables.child[name].take(last) for name in inherited if name in tables.child}
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        return encodings.decode_children(encoding, inherited, owner, slots, ticks, IdSource(rng))
+
+    def extend(self, child: Any, rows: int, parents: Any = None, draws: int | None = None, seed: int = 0) -> Any:
         """`rows` further rows for each sequence in `child`, which itself is not repeated.
 
         Attributes that `parents` does not give are drawn. With `draws`, a list of that many alternatives.
         """
-        schema, rng = self.schema, np.random.default_rng(check_count("seed", seed))
-        frame = None if parents is None else self._given_parents(parents)
-        tables = relational.link(frame, child, list(schema.child_key), schema.time, known_clock=schema.clock)
-        names = {
-            delimited.find_column(tables.child.columns, name, "the child table", "as in training"): name
-            for name in schema.child_names
+        encoding, rng = self.encoding, np.random.default_rng(check_count("seed", seed))
+        frame, given = (
+            None if parents is None else self._given_parents(parents),
+            frames.checked(child, "the child table"),
+        )
+        found = {
+            names.find_column(given, name, "the child table", "as in training"): name for name in encoding.child_names
         }
-        tables = tables._replace(child=tables.child.rename(columns=names))
-        lengths = (tables.lengths > 0) * check_count("rows", rows)
-        check_limit("rows in a table", int(lengths.sum()), "ask for fewer rows")
-        parent_slots, child_slots = schemas.encode(schema, tables)
-        last = np.maximum(tables.offsets + tables.lengths - 1, 0)
-        inherited = {
-            name: tables.child[name].take(last).reset_index(drop=True)
-            for name in (*schema.child_key, *(c.name for c in schema.lifted))
-        }
-        # How long a sequence is meant to run is not known from its beginning.
-        parent_slots.codes[len(parent_slots.codes) - len(schema.count.radices) - len(schema.start.radices) :] = -1
-
-        def alternative() -> pd.DataFrame:
-            drawn = sampling.draw_parents(rng, self.design, self.statistics, self.params, parent_slots)
-            given = windows.sequences(self.statistics, tables, drawn, counting.fill_withheld(child_slots, rng))
-            # The step to the first new row is one that the sequence has made before.
-            earlier = np.maximum(last - rng.integers(np.maximum(tables.lengths - 1, 1)), 0)
-            gap = np.where(
-                (tables.lengths > 1) & self.design.irregular, tables.ticks[earlier] - tables.ticks[earlier - 1], 0
-            )
-            starts = tables.ticks[last] + np.maximum(gap, schema.least_gap)
-            ends = np.maximum(
-                starts + rows * max(int(2 * self.design.span / self.design.mean_length), schema.least_gap), schema.last
-            )
-            slots, ticks = sampling.draw_children(
-                rng, self.design, self.statistics, self.params, Slots(*drawn), lengths, starts, ends, given
-            )
-            return schemas.decode_children(
-                schema, schemas.Parents(tables.parent, inherited, lengths, starts), slots, ticks, 0
-            )
-
-        return alternative() if draws is None else [alternative() for _ in range(check_count("draws", draws, 1))]
+        tables = relational.link(
+            frame, given.rename(columns=found), encoding.key, encoding.time, known_clock=encoding.clock
+        )
+        check_limit(
+            "rows in a table", int(np.count_nonzero(tables.lengths)) * check_count("rows", rows), "ask for fewer rows"
+        )
+        alternatives = [
+            frames.restore(self._continuation(rng, tables, rows), frames.kind_of(child))
+            for _ in range(1 if draws is None else check_count("draws", draws, 1))
+        ]
+        return alternatives[0] if draws is None else alternatives
 
     def save(self, path: files.PathLike) -> None:
         """Write one portable folder, which `fmd_jax.load` opens. It holds no training rows."""
-        static = {
-            "schema": dataclasses.asdict(self.schema),
-            "design": dataclasses.asdict(self.design),
-            "notes": dict(self.notes),
-        }
-        loading.save(path, "tables", self, static)
+        static = {"encoding": dataclasses.asdict(self.encoding), "design": dataclasses.asdict(self.design)}
+        saved_models.save(path, "tables", self, {**static, "notes": dict(self.notes)})
 
 
-def restore(arrays: dict[str, Any], description: dict[str, Any]) -> TableModel:
+def restore(arrays: dict[str, Any], stored: dict[str, Any]) -> TableModel:
     """The inverse of `TableModel.save`."""
-    counted, design = arrays["statistics"], description["design"]
+    counted, design = arrays["statistics"], stored["design"]
     statistics = Statistics(
         Vocabulary(**counted["parent"]),
         Vocabulary(**counted["child"]),
@@ -164,10 +189,5 @@ def restore(arrays: dict[str, Any], description: dict[str, Any]) -> TableModel:
         counted["fixed_by_date"],
     )
     design = Design(**{**design, "periods": tuple(design["periods"])})
-    return TableModel(
-        statistics,
-        arrays["params"],
-        schemas.from_json(description["schema"]),
-        design,
-        loading.Notes(description["notes"]),
-    )
+    encoding = encodings.from_json(stored["encoding"])
+    return TableModel(statistics, arrays["params"], encoding, design, saved_models.Notes(stored["notes"]))

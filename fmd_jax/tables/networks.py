@@ -72,7 +72,10 @@ def stamp_index(design: Design, moment: Moment) -> Int[Array, " row"]:
 
 def time_features(design: Design, moment: Moment) -> Float[Array, "feature row"]:
     """Place in the period, in the sequence and in each calendar cycle, and the pace that would end on time."""
-    progress, reach = jnp.clip(moment.tick / design.span, 0, 1) * 2 - 1, 1 + np.log(design.longest, dtype=np.float32)
+    progress, reach = (
+        jnp.clip(moment.tick / float(design.span), 0, 1) * 2 - 1,
+        1 + np.log(design.longest, dtype=np.float32),
+    )
     counts = [jnp.log1p(jnp.clip(count, 0, design.longest)) / reach for count in (moment.number, moment.rows_left)]
     found = [progress, 2 * progress**2 - 1, (4 * progress**2 - 3) * progress, (moment.number == 0) * 2.0, *counts]
     for period in design.periods:

@@ -7,10 +7,14 @@ import warnings
 import numpy as np
 from jaxtyping import Float, Int
 
+from fmd_jax.schema import rarity
+
 Values = Float[np.ndarray, " row"]
 Codes = Int[np.ndarray, " row"]
 
 POINT_MASS_SHARE = 0.05
+# Rare values of a short list go to the nearest common one, if they are at most this share.
+SNAPPED_SHARE = 0.1
 LARGEST_MODE = 0.2
 MOST_KNOTS = 96
 MIXTURE_SAMPLE = 1500
@@ -67,7 +71,7 @@ class Numeric:
         return codes, np.nan_to_num(position)
 
     def decode(self, codes: Codes, position: Values) -> Values:
-        """The inverse of `encode`, within the real range and on the real grid."""
+        """The inverse of `encode`, within the bounds and on the real grid."""
         if not self.intervals:
             return self.mass_values[codes]
         values = np.interp(position, self.positions, self.knots)
@@ -119,17 +123,23 @@ def _mode_boundaries(values: Values, modes: int, rng: np.random.Generator) -> Va
     return (some[changes - 1] + some[changes]) / 2
 
 
-def _rank_map(ordered: Values) -> tuple[Values, Values]:
-    """Quantiles and their logistic scores: dense in the tails, and on both sides of any wide empty stretch."""
-    count, reach = len(ordered), np.log(2 * len(ordered) - 1)
+def _rank_map(values: Values, owner: Codes, least: int, low: float, high: float) -> tuple[Values, Values]:
+    """Blurred quantiles and their logistic scores: dense in the tails, and on both sides of any wide empty stretch."""
+    order = np.argsort(values)
+    ordered, count, reach = values[order].clip(low, high), len(values), np.log(2 * len(values) - 1)
     places = count / (1 + np.exp(-np.linspace(-reach, reach, min(count // 2 + 2, MOST_KNOTS)))) - 0.5
+    # So far apart, no two knots come from the same few values.
+    places = np.unique(np.rint(places / least).astype(int) * least).clip(0, count - 1)
     gaps, shores = np.diff(ordered), []
-    for a, b in itertools.pairwise(np.rint(places).astype(int)):
+    for a, b in itertools.pairwise(places):
         if b - a > 4 and gaps[a:b].max() > (ordered[b] - ordered[a]) / 2:
             shores += [a + gaps[a:b].argmax(), a + gaps[a:b].argmax() + 1]
-    places = np.unique(np.append(places, shores))
-    knots, first = np.unique(np.interp(places, np.arange(count), ordered), return_index=True)
-    return knots, np.log((places[first] + 0.5) / (count - places[first] - 0.5)) / LOGISTIC_SPREAD
+    places = np.unique([*places, *shores])
+    knots = np.maximum.accumulate(rarity.blurred(ordered, owner[order], places, least))
+    inner = (ordered[places] > low) & (ordered[places] < high) & (places > 0) & (places < count - 1)
+    knots, first = np.unique([low, high, *knots[inner]], return_index=True)
+    places = np.array([0, count - 1, *places[inner]])[first]
+    return knots, np.log((places + 0.5) / (count - places - 0.5)) / LOGISTIC_SPREAD
 
 
 def _split_large_modes(edges: Values, positions: Values) -> Values:
@@ -140,24 +150,53 @@ def _split_large_modes(edges: Values, positions: Values) -> Values:
     return np.unique(np.concatenate([edges, *splits]).round(4))
 
 
-def fit(values: Values, modes: int, ranks: bool, rng: np.random.Generator, precision: float = 2.0**-52) -> Numeric:
-    """With `ranks`, positions are logistic scores of ranks, which keeps any marginal; else standardised values."""
-    present = values[~np.isnan(values)]
-    distinct, counts = np.unique(present, return_counts=True)
-    empty = (None,) * bool(len(present) < len(values))
-    if len(distinct) <= np.clip(len(present) // 4, 2, 24):
-        return Numeric((*distinct.tolist(), *empty), (), (), (), 0.0, 0.0, 0.0, 0)
+def on_grid(low: float, high: float, step: float, decimals: int) -> tuple[float, float]:
+    """Bounds moved inwards onto the multiples of `step`; the one nearest their middle if none lies between."""
+    if not step:
+        return (float(low), float(high)) if low < high else (float(low + high) / 2,) * 2
+    inner = np.ceil(low / step - 0.02), np.floor(high / step + 0.02)
+    first, last = inner if inner[0] <= inner[1] else (np.rint((low + high) / 2 / step),) * 2
+    return float(round(first * step, decimals)), float(round(last * step, decimals))
+
+
+def _only_masses(masses: Values, empty: tuple[None, ...]) -> Numeric:
+    return Numeric((*np.unique(masses).tolist(), *empty), (), (), (), 0.0, 0.0, 0.0, 0)
+
+
+def fit(
+    values: Values,
+    owner: Codes,
+    least: int,
+    modes: int,
+    ranks: bool,
+    rng: np.random.Generator,
+    precision: float = 2.0**-52,
+) -> Numeric:
+    """With `ranks`, positions are logistic scores of ranks, which keeps any marginal; else standardised values.
+
+    Every figure that is kept comes from at least `least` parents; `owner` is each row's.
+    """
+    empty, owner, present = (None,) * bool(np.isnan(values).any()), owner[~np.isnan(values)], values[~np.isnan(values)]
+    distinct, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
+    common = rarity.holders(codes, owner, len(distinct)) >= least
+    if len(distinct) <= np.clip(len(present) // 4, 2, 24) and counts[~common].sum() <= SNAPPED_SHARE * len(present):
+        return _only_masses(distinct[common], empty)
     piled = (counts >= max(POINT_MASS_SHARE * len(present), 5)) | ((distinct == 0) & (counts > 3 * np.median(counts)))
-    if (~piled).sum() < 2:
-        return Numeric((*distinct.tolist(), *empty), (), (), (), 0.0, 0.0, 0.0, 0)
-    rest, (step, decimals) = np.repeat(distinct[~piled], counts[~piled]), _grid(distinct, precision)
+    piled &= common
+    rest, owner, (step, decimals) = present[~piled[codes]], owner[~piled[codes]], _grid(distinct, precision)
+    if piled.any() and (len(np.unique(owner)) < least or (~piled).sum() < 2):
+        return _only_masses(distinct[common], empty)
+    low, high = on_grid(*rarity.bounds(rest, owner, least), step, decimals)
+    if low == high:
+        return _only_masses(np.append(distinct[common], low), empty)
     # Spread over their rounding cells, tied values get their right share of the ranks.
     smooth = rest + step * rng.uniform(-0.5, 0.5, len(rest))
     if ranks:
-        knots, positions = _rank_map(np.sort(smooth))
+        knots, positions = _rank_map(smooth, owner, least, low - step / 2, high + step / 2)
     else:
-        knots = np.array([rest[0], rest[-1]])
-        positions = (knots - rest.mean()) / rest.std()
+        knots = np.array([low, high])
+        positions = (knots - rest.clip(low, high).mean()) / rest.clip(low, high).std()
+    smooth = smooth.clip(knots[0], knots[-1])
     inner = np.unique(np.interp(_mode_boundaries(smooth, modes, rng), knots, positions).round(4))
     if ranks:
         inner = _split_large_modes(inner, np.interp(smooth, knots, positions))
@@ -168,8 +207,8 @@ def fit(values: Values, modes: int, ranks: bool, rng: np.random.Generator, preci
         tuple(knots.tolist()),
         tuple(positions.tolist()),
         tuple(map(float, edges)),
-        float(rest[0]),
-        float(rest[-1]),
+        low,
+        high,
         step,
         decimals,
     )

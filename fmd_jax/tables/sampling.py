@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fmd_jax.tables import generator, windows
 from fmd_jax.tables.columns import Slots
@@ -23,10 +23,10 @@ ROWS_TO_REMEMBER = 128
 
 @devices.program("design")
 def _draw_parents(
-    ticket: Array, design: Design, statistics: Statistics, params: Params, given: Row
+    key: PRNGKeyArray, design: Design, statistics: Statistics, params: Params, given: Row
 ) -> tuple[Row, Array]:
     given = Row(given.code.T.astype(int), given.level.T)
-    uniform = jax.random.uniform(jax.random.wrap_key_data(ticket), (len(given.code), 2, given.code.shape[1]))
+    uniform = jax.random.uniform(key, (len(given.code), 2, given.code.shape[1]))
     row, weight = generator.draw_parents(design, statistics, params, uniform, given)
     return Row(row.code.T.astype(jnp.int8), row.level.T), weight
 
@@ -48,7 +48,7 @@ def draw_parents(
     repeated = Row(np.repeat(given.codes.T, tries, 0), np.repeat(levels.T, tries, 0))
     statistics, params = devices.replicate((statistics, params), devices.local_mesh())
     drawn, weights = devices.map_chunks(
-        lambda ticket, chunk: _draw_parents(ticket, design, statistics, params, chunk),
+        lambda key, chunk: _draw_parents(key, design, statistics, params, chunk),
         rng,
         (repeated,),
         PARENTS_AT_ONCE,
@@ -68,11 +68,17 @@ _begin = devices.program("design")(generator.begin)
 
 @devices.program("design")
 def _advance(
-    ticket: Array, design: Design, statistics: Statistics, params: Params, parents: Row, cursor: Cursor
+    key: PRNGKeyArray,
+    block: Array,
+    design: Design,
+    statistics: Statistics,
+    params: Params,
+    parents: Row,
+    cursor: Cursor,
 ) -> tuple[Cursor, tuple[Any, ...]]:
     slots, batch = cursor.past.mean.shape
     uniform = jax.random.uniform(
-        jax.random.wrap_key_data(ticket), (_shape(design)[1], slots, 1 + design.child_numeric, batch)
+        jax.random.fold_in(key, block), (_shape(design)[1], slots, 1 + design.child_numeric, batch)
     )
     cursor, trace, gaps = generator.roll_out(
         design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform
@@ -127,7 +133,7 @@ def draw_children(
     moment = Moment(starts.astype(np.float32), done, (lengths - 1).astype(np.int32), (ends - starts).astype(np.float32))
     statistics, params, given = devices.replicate((statistics, params, given), devices.local_mesh())
 
-    def run(ticket: np.ndarray, index: Array, moment: Moment, parents: Row) -> None:
+    def run(key: PRNGKeyArray, index: Array, moment: Moment, parents: Row) -> None:
         cursor = (
             _begin(design, statistics, moment)
             if given is None
@@ -135,7 +141,7 @@ def draw_children(
         )
         own, pieces = np.asarray(index), []
         for block in range(-(-lengths[own].max() // steps)):
-            cursor, piece = _advance(ticket + np.uint32(block), design, statistics, params, parents, cursor)
+            cursor, piece = _advance(key, np.uint32(block), design, statistics, params, parents, cursor)
             pieces.append(jax.device_get(piece))
         step = np.arange(len(pieces) * steps)
         inside = step < lengths[own, None]

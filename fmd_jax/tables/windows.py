@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fmd_jax.arrays import Leaf
-from fmd_jax.data.relational import Linked
+from fmd_jax.schema.relational import Linked
 from fmd_jax.tables import counting, generator
 from fmd_jax.tables.columns import Slots
 from fmd_jax.tables.generator import Cursor, Statistics, Trace
@@ -40,7 +40,7 @@ class Window(NamedTuple):
 def sequences(statistics: Statistics, tables: Linked, parents: Slots, children: Slots) -> Sequences:
     """From encoded tables."""
     own, _, _ = counting.with_levels(statistics.parent, parents, np.arange(len(tables.parent)))
-    child_rows, mean, count = counting.with_levels(statistics.child, children, tables.offsets[tables.owner])
+    child_rows, mean, count = counting.with_levels(statistics.child, children, tables.first)
     return Sequences(
         own,
         tables.offsets.astype(np.int32),

@@ -7,26 +7,30 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.experimental
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 from fmd_jax import files
 
+COMPILE_CACHE_BYTES = 500_000_000
+
 _JAXLIB = tuple(map(int, jax.lib.__version__.split(".")[:2]))
-# Measured up to jaxlib 0.12; later ones may not know these names. Keeping XLA's CPU kernel library to plain
-# matrix products samples a fifth faster, and avoids the fusions that 0.10.2 computes wrongly.
-_COMPILER_OPTIONS: dict[str, Any] = {
-    **(
-        {
-            "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-            "xla_cpu_prefer_vector_width": 512,
-        }
-        if _JAXLIB <= (0, 12)
-        else {}
-    ),
-    **({"xla_cpu_use_fusion_emitters": False} if _JAXLIB == (0, 10) else {}),
-}
+# Each speeds up a CPU, in the releases of jaxlib where it was measured. An unknown name would be an error.
+_SPEEDUPS = (
+    ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", (0, 10), (0, 12)),
+    ("xla_cpu_prefer_vector_width", 512, (0, 7), (0, 12)),
+    ("xla_cpu_use_fusion_emitters", False, (0, 10), (0, 10)),
+)
+_COMPILER_OPTIONS = {name: value for name, value, first, last in _SPEEDUPS if first <= _JAXLIB <= last}
+# Before JAX 0.8 this was experimental.
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
+
+def key(seed: ArrayLike) -> PRNGKeyArray:
+    """A key that does not depend on the user's default PRNG implementation."""
+    return jax.random.key(seed, impl="threefry2x32")
 
 
 def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -37,7 +41,7 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
         @functools.wraps(function)
         def run(*arguments: Any) -> Any:
-            with jax.enable_x64(False):
+            with enable_x64(False):
                 return compiled(*arguments)
 
         return run
@@ -46,9 +50,10 @@ def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def enable_compile_cache() -> None:
-    """Keep compiled programs between runs, unless the user has set up JAX's cache already."""
+    """Keep compiled programs between runs. This changes the whole process, so only the command line calls it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "programs"))
+        jax.config.update("jax_compilation_cache_max_size", COMPILE_CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
@@ -94,24 +99,24 @@ def divisible(batch: int) -> int:
 def each_chunk(
     function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int
 ) -> list[PyTree]:
-    """`function(ticket, *chunk)` on chunks of `size` rows for each local device.
+    """`function(key, *chunk)` on chunks of `size` rows for each local device.
 
-    The last chunk repeats its last row, so that every call has one shape. A ticket is the data of a random key.
+    The last chunk repeats its last row, so that every call has one shape.
     """
     count, size = len(jax.tree.leaves(rows)[0]), size * local_mesh().size
-    tickets = rng.integers(2**32, size=(-(-count // size), 2), dtype=np.uint32)
+    key_data = rng.integers(2**32, size=(-(-count // size), 2), dtype=np.uint32)
 
     def run(i: int) -> PyTree:
         chosen = np.minimum(np.arange(i * size, (i + 1) * size), count - 1)
         chunk = jax.device_put(
             jax.tree.map(lambda x: x[chosen], rows), NamedSharding(local_mesh(), PartitionSpec("batch"))
         )
-        return jax.device_get(function(tickets[i], *chunk))
+        return jax.device_get(function(jax.random.wrap_key_data(key_data[i], impl="threefry2x32"), *chunk))
 
     # The first call compiles. After it, a thread for each core beats XLA's threads within small programs.
     parts = [run(0)]
     with ThreadPoolExecutor(worker_count()) as pool:
-        parts += pool.map(run, range(1, len(tickets)))
+        parts += pool.map(run, range(1, len(key_data)))
     return parts
 
 

@@ -17,8 +17,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from ml_collections import ConfigDict
 
 from fmd_jax import files
+from fmd_jax.data import checkpoints
 from fmd_jax.errors import TrainingError
-from fmd_jax.training import checkpoints, devices, wgan
+from fmd_jax.training import devices, wgan
 from fmd_jax.training.wgan import Contest, Losses, Params, Rates, State
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
@@ -79,6 +80,7 @@ class _Progress:
     improved_at: int = 0
     history: History = dataclasses.field(default_factory=list)
     stopped: bool = False
+    accepted: bool = False
 
 
 def rates_from(config: ConfigDict, default_steps: int) -> Rates:
@@ -104,7 +106,7 @@ def run_rounds(
     """`count` rounds, and their mean losses. Randomness depends on seed and step alone, so a run can resume."""
 
     def adversarial(phase: Phase, state: State) -> tuple[State, Losses]:
-        draw_key, mix_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), state.step))
+        draw_key, mix_key = jax.random.split(jax.random.fold_in(devices.key(seed), state.step))
         flat = task.draw(draw_key, data, phase._replace(batch=phase.repeats * phase.batch))
         batches = jax.tree.map(lambda x: x.reshape(phase.batch, phase.repeats, *x.shape[1:]).swapaxes(0, 1), flat)
         batches, mix = devices.split_batch(
@@ -114,7 +116,7 @@ def run_rounds(
         return wgan.wgan_gp_step(state, batches, mix, rates, generate=generate, score=score)
 
     def plain(phase: Phase, state: State, _: None) -> tuple[State, Losses]:
-        batch = devices.split_batch(task.draw(jax.random.fold_in(jax.random.key(seed), state.step), data, phase), mesh)
+        batch = devices.split_batch(task.draw(jax.random.fold_in(devices.key(seed), state.step), data, phase), mesh)
         return wgan.generator_step(state, batch, rates, losses=functools.partial(task.losses, phase, data))
 
     @jax.jit  # Traced once, though called for its shapes and again in the loop.
@@ -150,6 +152,7 @@ def train(
     patience: float = math.inf,
     checkpoint: Path | None = None,
     label: str = "training",
+    rejection: str = "every checkpoint was rejected",
 ) -> tuple[Params, History]:
     """Train for `rates.steps` generator updates, rounded up to whole rounds; return the best parameters.
 
@@ -173,15 +176,16 @@ def train(
             progress.best_scores[part] = min(score, progress.best_scores.get(part, math.inf))
             if score <= progress.best_scores[part] + verdict.tolerance:
                 best[part], progress.improved_at = average[part], step
+        progress.accepted |= step > 0 and bool(verdict.scores)
         progress.history.append({"step": step, **losses, **verdict.figures})
         progress.stopped = step > 0 and (verdict.stop or step - progress.improved_at >= patience)
 
     if checkpoint:
         files.recover(checkpoint)
-    if checkpoint and checkpoint.exists():
-        arrays, description = checkpoints.read(checkpoint)
-        state, best = jax.tree.unflatten(jax.tree.structure((state, best)), arrays.values())
-        progress = _Progress(**description)
+    stored = checkpoints.read(checkpoint) if checkpoint and checkpoint.exists() else None
+    if stored and stored.version == checkpoints.FORMAT_VERSION:
+        state, best = jax.tree.unflatten(jax.tree.structure((state, best)), stored.arrays.values())
+        progress = _Progress(**stored.description)
     else:
         take_stock({})
     mesh = devices.mesh(over or jax.devices())
@@ -206,9 +210,8 @@ def train(
             take_stock({name: float(value) for name, value in jax.device_get(losses).items()})
             bar.update(count * per_round)
             if checkpoint and devices.is_writer() and time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-                leaves = jax.tree.leaves(jax.device_get((state, best)))
-                checkpoints.write(
-                    checkpoint, {str(i): leaf for i, leaf in enumerate(leaves)}, dataclasses.asdict(progress)
-                )
+                checkpoints.write(checkpoint, checkpoints.named_leaves((state, best)), dataclasses.asdict(progress))
                 saved_at = time.monotonic()
+    if not progress.accepted:
+        raise TrainingError(rejection)
     return best, progress.history

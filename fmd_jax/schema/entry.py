@@ -1,0 +1,38 @@
+"""`fmd_jax.infer_schema`: what fitting would make of the data, without fitting."""
+
+from typing import Any
+
+from fmd_jax import config as configs
+from fmd_jax.schema import series_files, series_options
+from fmd_jax.schema.description import Schema, SchemaLike
+
+
+def infer_schema(
+    first: Any,
+    second: Any = None,
+    *,
+    key: Any = "",
+    time: Any = "",
+    config: configs.ConfigLike = None,
+    schema: SchemaLike = None,
+) -> Schema:
+    """Each column's role, type, unit, spelling and clock. Print it, edit it or `save` it, and pass it to a fit.
+
+    What cannot be decided is shown as a question, which a fit would raise.
+
+    Args:
+      first: with `key`, the parent table or one flat table; otherwise series. Frames, arrays or file names.
+      second: the child table, or the labels of the series.
+      key: as in `fit_tables`.
+      time: as in `fit_tables`; for series, the time column.
+      config: as in a fit; its `data` fields count.
+      schema: an earlier schema, whose filled fields are kept.
+    """
+    changes = configs.changes_of(config)
+    if not key and "data.key" not in dict(configs.fields(changes)):
+        options = series_options.of(configs.resolve(configs.series(), changes).data, schema)
+        return series_files.from_user(first, second, options._replace(time=time or options.time), answered=False).schema
+    from fmd_jax.schema import table_schema
+
+    data = configs.resolve(configs.tables(), changes).data
+    return table_schema.from_user(first, second, data, schema, key, time).schema
