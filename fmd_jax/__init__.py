@@ -8,12 +8,11 @@ from fmd_jax.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from fmd_jax import config, spectral
     from fmd_jax.evaluation.entry import evaluate
+    from fmd_jax.fitting import fit_series, fit_tables
     from fmd_jax.loading import load
     from fmd_jax.schema.entry import infer_schema
     from fmd_jax.schema.series_files import read_series
     from fmd_jax.schema.typed_tables import read_table
-    from fmd_jax.series.fit import fit_series
-    from fmd_jax.tables.fit import fit_tables
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,8 +32,8 @@ __all__ = [
 # Imported on first use, so that nobody waits for the parts that they do not need.
 _HOMES = {
     "evaluate": "evaluation.entry",
-    "fit_series": "series.fit",
-    "fit_tables": "tables.fit",
+    "fit_series": "fitting",
+    "fit_tables": "fitting",
     "load": "loading",
     "read_series": "schema.series_files",
     "read_table": "schema.typed_tables",

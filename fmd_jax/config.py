@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
+from fmd_jax import kinds
 from fmd_jax.errors import InputError, listing
 
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | None
@@ -165,7 +166,7 @@ def find(name: str) -> ConfigDict:
         raise InputError(f"no config {name!r}; give the path of a .py file or one of {listing(names, 60)}")
     try:
         found = runpy.run_path(str(path))["get_config"]()
-        base = {"series": series, "tables": tables}[found.kind]()
+        base = kinds.part(found.kind, "config")()
     except (AttributeError, KeyError, TypeError, SyntaxError, NameError, ImportError) as error:
         cause = " ".join(str(error).split())
         raise InputError(

@@ -15,15 +15,17 @@ Any field of the config can be set as --config.FIELD=VALUE, such as --config.see
 
 import sys
 from pathlib import Path
+from typing import Any
 
-from absl import flags
+from absl import app, flags, logging
+from ml_collections import ConfigDict, config_flags
 
+from fmd_jax import config as configs
 from fmd_jax.errors import InputError, TrainingError
 
 
 def _define_flags() -> flags.FlagValues:
-    known = flags.FlagValues()
-    modes = ["all", "inspect", "train", "sample", "impute", "evaluate", "envelope"]
+    known, modes = flags.FlagValues(), ["all", "inspect", "train", "sample", "impute", "evaluate", "envelope"]
     flags.DEFINE_enum("mode", "all", modes, "What to do; 'all' trains, samples, scores and reports.", known)
     flags.DEFINE_string("config", None, "A config file, or the name of a bundled one.", known)
     flags.DEFINE_string("workdir", None, "The run's folder; by default under runs/, named by data and settings.", known)
@@ -38,53 +40,64 @@ def _define_flags() -> flags.FlagValues:
     return known
 
 
-def _split_changes(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
-    """The ordinary flags, and the values of --config.FIELD."""
-    rest, changes, remaining = [], {}, iter(arguments)
-    for argument in remaining:
+def _overridden(base: ConfigDict, arguments: list[str]) -> ConfigDict:
+    """`base` with the --config.FIELD flags, which are all the `arguments` that may be left."""
+    for argument in arguments:  # Checked first, for a message that names the remedy.
+        name, equals, value = argument.removeprefix("--config.").partition("=")
         if argument.startswith("--config."):
-            name, equals, value = argument.removeprefix("--config.").partition("=")
-            changes[name] = value if equals else next(remaining, "")
-        else:
-            rest.append(argument)
-    return rest, changes
+            configs.override(base, {name: value if equals else dict(configs.fields(base)).get(name)})
+    known: Any = flags.FlagValues()
+    config_flags.DEFINE_config_dict("config", configs.override(base, {}), flag_values=known, sys_argv=["", *arguments])
+    if stray := known(["fmd_jax", *arguments])[1:]:
+        raise flags.Error(f"unexpected argument {stray[0]!r}; --help shows the flags")
+    return configs.override(base, known.config)
 
 
-def _dispatch(given: flags.FlagValues, changes: dict[str, str]) -> str:
-    from fmd_jax import config as configs
+def _run(arguments: list[str]) -> None:
+    given: Any = _define_flags()
+    rest = given(arguments, known_only=True)[1:]
     from fmd_jax.jobs import modes
     from fmd_jax.training import devices
 
     devices.enable_compile_cache()
     workdir, samples, source = (
-        Path(path).expanduser() if path else None for path in (given.workdir, given.samples, given.input)
+        Path(x).expanduser() if x else None for x in (given.workdir, given.samples, given.input)
     )
-    if given.mode == "sample":
-        return modes.sample(workdir, changes, given.count, source)
-    if given.mode == "impute":
-        return modes.impute(workdir, changes, source, given.count, given.draws)
     if given.mode == "envelope":
-        return modes.envelope(source)
+        return print(modes.envelope(source))
+    if given.mode in ("sample", "impute"):
+        run = modes.open_run(workdir, lambda trained: _overridden(trained, rest))
+        return print(
+            modes.sample(run, given.count, source)
+            if given.mode == "sample"
+            else modes.impute(run, source, given.count, given.draws)
+        )
     if not given.config:
         raise InputError("give --config, such as --config=gunpoint; --help shows more")
-    config = configs.override(configs.find(given.config), changes)
+    config = _overridden(configs.find(given.config), rest)
     if given.mode == "inspect":
-        return modes.inspect(config, workdir)
+        return print(modes.inspect(config, workdir))
     if given.mode == "evaluate":
-        return modes.evaluate(config, samples, workdir)
-    return modes.run(config, workdir, given.count, train_only=given.mode == "train")
+        return print(modes.evaluate(config, samples, workdir))
+    return print(modes.run(config, workdir, given.count, train_only=given.mode == "train"))
+
+
+def _parse_absl_flags(arguments: list[str]) -> list[str]:
+    """Take absl's own flags, such as --verbosity and --pdb_post_mortem. Orbax's log is for those who ask."""
+    logging.set_verbosity(logging.FATAL)
+    flags.FLAGS.set_default("verbosity", logging.FATAL)
+    return flags.FLAGS(arguments, known_only=True)
 
 
 def main(arguments: list[str]) -> int:
     """Run one command and return its exit status."""
-    given, (rest, changes) = _define_flags(), _split_changes(arguments)
-    if {"--help", "-h"} & set(rest):
-        print(__doc__, given.get_help(include_special_flags=False).partition(":\n")[2], sep="\n")
+    if {"--help", "-h"} & set(arguments):
+        print(__doc__, _define_flags().get_help(include_special_flags=False).partition(":\n")[2], sep="\n")
         return 0
     try:
-        if stray := given(["fmd_jax", *rest])[1:]:
-            raise flags.Error(f"unexpected argument {stray[0]!r}; --help shows the flags")
-        print(_dispatch(given, changes))
+        app.run(_run, ["fmd_jax", *arguments], flags_parser=_parse_absl_flags)
+    except SystemExit as done:
+        return int(done.code or 0)
     except (flags.Error, InputError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
@@ -93,8 +106,7 @@ def main(arguments: list[str]) -> int:
         return 1
     except KeyboardInterrupt:
         print("interrupted; run the same command to go on", file=sys.stderr)
-        return 130
-    return 0
+    return 130
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def matmul(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     import jax
 
     import fmd_jax
-    from fmd_jax.series.fit import MOST_PATCHES_IN_A_BATCH
+    from fmd_jax.series.recipes import MOST_PATCHES_IN_A_BATCH
 
     square, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda a: a @ a)
     peak = 2 * 2048**3 / min(timeit.repeat(lambda: product(square).block_until_ready(), number=1, repeat=10))
@@ -118,7 +118,7 @@ def matmul(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
             for name, layer in model.params["denoiser"].items()
             if name.startswith(("patches", "mix", "merge", "out"))
         ]
-        patches = -(-x.shape[1] // model.design.patch)
+        patches = -(-x.shape[1] // model.design.denoiser.patch)
         batch = min(32, MOST_PATCHES_IN_A_BATCH // patches)
         rate = 6 * batch * patches * sum(layer["kernel"].size for layer in layers) / seconds
         yield [shape, f"{1000 * seconds:.1f}", f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"]

@@ -15,10 +15,11 @@ from studies import Result
 
 import fmd_jax
 from fmd_jax import config as configs
+from fmd_jax import fitting
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.evaluation import figures, series_metrics
 from fmd_jax.jobs import series_job
-from fmd_jax.series import fit
+from fmd_jax.training.choices import Choices
 
 METRICS = ("fid", "dtw", "cca", "sd", "tstr", "novelty", "copies")
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -55,13 +56,15 @@ class Study:
         base = configs.paper_series() if settings == "paper" else configs.series()
         config = configs.resolve(base, changes, seed, self.flags.steps)
 
-        def watch(*samples: np.ndarray) -> dict[str, float]:
-            scores = self.scorer.score(series_metrics.Prepared(*samples), usefulness=False)
+        def watch(signals: np.ndarray, codes: np.ndarray) -> dict[str, float]:
+            scores = self.scorer.score(
+                series_metrics.Prepared(signals, codes, np.full(len(codes), signals.shape[1])), usefulness=False
+            )
             return {name: scores[name] for name in ("fid", "dtw", "cca")}
 
         def compute(folder: Path) -> Result:
             started = time.perf_counter()
-            model = fit.fit(self.job.data, config, watch=watch if watched else None)
+            model = fitting.guarded_fit(self.job.data, config, Choices(), watch=watch if watched else None)
             seconds, (x, y) = time.perf_counter() - started, model.sample(SAMPLES, seed)
             model.save(folder / "model")
             np.savez(folder / "samples.npz", X=x.astype(np.float32), y=np.asarray(y))

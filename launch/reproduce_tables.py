@@ -18,6 +18,7 @@ from fmd_jax.evaluation import table_metrics
 from fmd_jax.jobs import table_job
 from fmd_jax.schema import relational
 from fmd_jax.tables import fit
+from fmd_jax.training.choices import Choices
 
 METRICS = ("sed", "sed_of_deciles", "sdd_kl", "per_parent_error", "marginals", "autocorrelation", "copies")
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -39,7 +40,7 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
         return tables.envelope[:, 0].mean(0).tolist()
 
     def score(config: Any, _: Path) -> Result:
-        model = fit.fit(job.data, config)
+        model = fit.fit(job.data, config, Choices())
         # Children of the real parents, so that errors of the parent generator do not hide those of the sequences.
         parents = job.tables.parent.drop(columns=list(job.tables.parent_key))
         tables = model.sample(

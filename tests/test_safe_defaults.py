@@ -160,12 +160,13 @@ def test_other_tools_open_the_arrays_by_name(tmp_path):
 
 UNTOUCHED = """
 import json, logging, os, sys, jax, numpy as np
-def state(): return [dict(os.environ), list(map(str, logging.root.handlers)), {k: str(v) for k, v in jax.config.values.items()}]
+def state():
+    return [dict(os.environ), list(map(str, logging.root.handlers)), {k: str(v) for k, v in jax.config.values.items()}]
 jax.numpy.zeros(1)
 before = state()
 import fmd_jax
 from fmd_jax.data.simulated import simulate
-fmd_jax.fit_series(np.random.default_rng(0).normal(size=(30, 12)), steps=8, config={"train.n_critic": 0}).save(sys.argv[1])
+fmd_jax.fit_series(np.random.default_rng(0).normal(size=(30, 12)), steps=8).save(sys.argv[1])
 x = fmd_jax.load(sys.argv[1]).sample(3)[0]
 fmd_jax.load(sys.argv[2]).sample(3)
 print(json.dumps([before, state(), bool(np.isfinite(x).all())]))

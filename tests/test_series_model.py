@@ -10,7 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fmd_jax
 from fmd_jax import InputError
 from fmd_jax.data.series_set import interpolated
-from fmd_jax.evaluation import novelty
+from fmd_jax.evaluation import novelty, selection
+from fmd_jax.schema import series_files
+from fmd_jax.schema.series_options import Options
+from fmd_jax.series import fit
+from fmd_jax.training.choices import Choices
 
 QUICK = {"train.n_critic": 0}
 
@@ -145,12 +149,39 @@ def test_degenerate_sets_just_work(x, y):
     assert_allclose(np.ptp(new, axis=1) * (np.ptp(x, axis=1).max() == 0), 0, atol=0.01)
 
 
-@pytest.mark.parametrize("changes", [{}, {"model.diffusion": False, "model.masks": False, "model.markov": False}])
-def test_paper_settings_choose_by_validation_fid(changes):
-    settings = fmd_jax.config.override(fmd_jax.config.paper_series(), changes)
-    fitted = fmd_jax.fit_series(*waves(), steps=32, config=settings)
-    assert all(entry["validation_fid"] > 0 for entry in fitted.notes["history"])
-    assert abs(fitted.sample(50)[0].mean() - 100) < 10
+def test_the_checkpoint_with_the_least_validation_fid_is_kept():
+    x, y = waves(80)
+    source, seen = series_files.from_user(x, y, Options()), []
+
+    def select(*arguments):
+        review = selection.reviewer(*arguments)
+
+        def spoil_the_later_ones(params):
+            seen.append(params)
+            return review(jax.tree.map(lambda leaf: leaf * 3, params) if len(seen) > 4 else params)
+
+        return spoil_the_later_ones
+
+    settings = fmd_jax.config.resolve(fmd_jax.config.series(), QUICK | {"train.validation": 0.3}, steps=256)
+    fitted = fit.fit(source, settings, select, Choices())
+    best = np.argmin([entry.get("validation_fid", np.inf) for entry in fitted.notes["history"]])
+    assert 0 < best < len(seen) - 1
+    jax.tree.map(assert_array_equal, fitted.params, seen[best])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"train.n_critic": 0}, {"model.diffusion": False, "model.masks": False, "model.markov": False}],
+    ids=["published", "no critic", "ablated"],
+)
+def test_the_paper_recipe_learns_with_any_of_its_parts(changes):
+    settings = fmd_jax.config.override(
+        fmd_jax.config.paper_series(), changes | {"train.learning_rate": 3e-3, "train.validation": 0}
+    )
+    first, *_, last = fmd_jax.fit_series(*waves(), steps=128, config=settings).notes["history"][1:]
+    assert {"spectral", "transition"} < set(last)
+    assert ("adversarial" in last) == ("train.n_critic" not in changes)
+    assert last["reconstruction"] < 0.8 * first["reconstruction"]
 
 
 @pytest.mark.parametrize(

@@ -1,38 +1,61 @@
-import dataclasses
-
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from conftest import ROOT, python, waves, write_ucr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmd_jax
-from fmd_jax.training import loop, wgan
+from fmd_jax.training import loop, parameters, updates, wgan
 
 RATES = wgan.Rates(0.05, 0.05, {"adversarial": 1.0}, steps=400, final=0.01)
-PHASES = (loop.Phase(loop.ADVERSARIAL, 2, 64),)
+START = (
+    {"shift": np.zeros(3, "f")},
+    {"in": np.random.default_rng(0).normal(size=(3, 8)).astype("f"), "out": np.zeros(8, "f") + 0.1},
+)
 
 
-@dataclasses.dataclass(frozen=True)
-class Shift:
+def draw(key, data, size):
+    return jax.random.normal(key, (size, 2, 3))
+
+
+def generate(data, params, batch):
     """Learn the mean of a Gaussian."""
-
-    def draw(self, key, data, phase):
-        return jax.random.normal(key, (phase.batch, 2, 3))
-
-    def generate(self, data, params, batch):
-        return wgan.Contest(data + batch[:, 0], params["shift"] + batch[:, 1], None, {})
-
-    def score(self, data, critic, sample, condition):
-        return jnp.tanh(sample @ critic["in"] / 4) @ critic["out"]
+    return wgan.CriticBatch(data + batch[:, 0], params["shift"] + batch[:, 1], None, {})
 
 
-def start():
-    rng = np.random.default_rng(0)
-    return wgan.init(
-        {"shift": np.zeros(3, "f")}, {"in": rng.normal(size=(3, 8)).astype("f"), "out": np.zeros(8, "f") + 0.1}
-    )
+def score(data, critic, sample, condition):
+    return jnp.tanh(sample @ critic["in"] / 4) @ critic["out"]
+
+
+PHASES = (loop.Phase("adversarial", draw, generate, updates.adam(), 2, 64, score),)
+
+
+def test_each_phase_has_its_own_optimiser_and_state():
+    def pull(data, params, batch):
+        return {"pull": params["shift"].sum()}
+
+    phases = [
+        loop.Phase("a", draw, pull, optax.sgd(1.0, 0.5), 2, 4),
+        loop.Phase("b", draw, pull, optax.sgd(10.0, 0.5), 1, 4),
+    ]
+    params, _ = loop.train(phases, START[0], {}, np.zeros(3), RATES._replace(steps=6), seed=0)
+    assert_allclose(params["shift"], -(1 + 1.5 + 1.75 + 1.875) - 10 * (1 + 1.5))
+    with pytest.raises(fmd_jax.InputError, match="every phase"):
+        loop.train([phases[0]._replace(repeats=0)], START[0], {}, np.zeros(3), RATES, seed=0)
+
+
+def test_the_rate_warms_up_and_falls_along_a_cosine():
+    rates = wgan.Rates(2.0, 0, {}, steps=100, warmup=9, final=0.1)
+    assert_allclose([rates.at(step) for step in (0, 50, 100, 200)], [0, 1.1, 0.2, 0.2], rtol=1e-6)
+
+
+def test_flaxs_own_initialisers_apply():
+    layer = nn.Dense(3, kernel_init=nn.initializers.ones, bias_init=nn.initializers.constant(7))
+    params = parameters.initial(np.random.default_rng(0), layer, np.zeros((1, 2)))
+    assert (params["kernel"].tolist(), params["bias"].tolist()) == ([[1] * 3] * 2, [7] * 3)
 
 
 def test_a_linear_critic_has_a_known_penalty():
@@ -43,7 +66,7 @@ def test_a_linear_critic_has_a_known_penalty():
 
 
 def test_the_critic_alone_teaches_the_generator():
-    params, _ = loop.train(Shift(), PHASES, start(), np.float32([2, -1, 1]), RATES, seed=0)
+    params, _ = loop.train(PHASES, *START, np.float32([2, -1, 1]), RATES, seed=0)
     assert_allclose(params["shift"], [2, -1, 1], atol=0.35)
 
 
@@ -57,7 +80,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return loop.keep_latest(params)
 
-    arguments = (Shift(), PHASES, start(), np.float32([2, -1, 1]), RATES)
+    arguments = (PHASES, *START, np.float32([2, -1, 1]), RATES)
     with pytest.raises(KeyboardInterrupt):
         loop.train(*arguments, review, seed=0, checkpoint=tmp_path / "c")
     resumed, unbroken = (
@@ -76,24 +99,24 @@ def test_the_best_checkpoint_is_kept_and_patience_ends_training():
         seen.append(params["shift"])
         return loop.Review({"shift": abs(len(seen) - 3)}, {})
 
-    params, history = loop.train(Shift(), PHASES, start(), np.float32([2, -1, 1]), RATES, review, seed=0, patience=60)
+    params, history = loop.train(PHASES, *START, np.float32([2, -1, 1]), RATES, review, seed=0, patience=60)
     assert_array_equal(params["shift"], seen[2])
     assert history[-1]["step"] == history[2]["step"] + 64
 
 
 def test_a_loss_that_is_not_finite_stops_training():
     with pytest.raises(fmd_jax.TrainingError, match="finite before step 32"):
-        loop.train(Shift(), PHASES, start(), np.float32([np.nan, 0, 0]), RATES, seed=0)
+        loop.train(PHASES, *START, np.float32([np.nan, 0, 0]), RATES, seed=0)
 
 
 def check_four_devices():
     assert jax.device_count() == 4
-    task, data = Shift(), jnp.ones(3)
+    data, state = jnp.ones(3), wgan.init(*START)
     batches, mix = jax.random.normal(jax.random.key(0), (2, 16, 2, 3)), jax.random.uniform(jax.random.key(1), (2, 16))
 
     def step(batches, mix, axis_name="batch"):
-        generate, score = lambda *a: task.generate(data, *a), lambda *a: task.score(data, *a)
-        return wgan.wgan_gp_step(start(), batches, mix, RATES, generate=generate, score=score, axis_name=axis_name)
+        parts = {"generate": lambda *a: generate(data, *a), "score": lambda *a: score(data, *a)}
+        return wgan.wgan_gp_step(state, batches, mix, RATES, **parts, axis_name=axis_name)
 
     # The optimisers' moments, which are compared too, hold the gradients themselves.
     one = step(batches, mix, None)
@@ -103,8 +126,7 @@ def check_four_devices():
     for other in (mapped, sharded):
         jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=1e-6), one, other)
     alone, together = (
-        loop.train(task, PHASES, start(), data, RATES._replace(steps=8), seed=0, over=jax.devices()[:n])[0]
-        for n in (1, 4)
+        loop.train(PHASES, *START, data, RATES._replace(steps=8), seed=0, over=jax.devices()[:n])[0] for n in (1, 4)
     )
     assert_allclose(alone["shift"], together["shift"], atol=1e-4)
 

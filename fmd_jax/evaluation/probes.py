@@ -3,7 +3,7 @@
 Both are fitted with a fixed seed to real training data alone, so they are the same for every method compared.
 """
 
-import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -13,9 +13,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from fmd_jax.training import devices, loop, wgan
-from fmd_jax.training.layers import Linear, neighbours, rms_normalise, strided
-from fmd_jax.training.parameters import initial_parameters
+from fmd_jax.training import devices, loop, parameters, updates
+from fmd_jax.training.layers import dense, neighbours, rms_normalise, strided
+from fmd_jax.training.parameters import Params
 
 Signals = Float[np.ndarray, "case time channel"]
 Examples = tuple[Float[Array, "batch time channel"], Int[Array, " batch"]]
@@ -34,12 +34,12 @@ class Classifier(nn.Module):
     def __call__(self, x: Float[Array, "batch time channel"]) -> Float[Array, "batch classes"]:
         change = x - jnp.concatenate([x[:, :1], x[:, :-1]], 1)
         change *= jax.lax.rsqrt((change**2).mean((1, 2), keepdims=True) + 1e-6)
-        hidden = Linear(WIDTH)(strided(jnp.concatenate([x, change], -1), -(-x.shape[1] // 64)))
-        hidden = nn.relu(hidden + self.param("position", nn.initializers.zeros, hidden.shape[1:]))
+        hidden = dense(WIDTH)(strided(jnp.concatenate([x, change], -1), -(-x.shape[1] // 64)))
+        hidden = nn.relu(hidden + self.param("position", parameters.zeros, hidden.shape[1:]))
         for _ in range(2):
-            hidden = nn.relu(rms_normalise(Linear(2 * WIDTH)(strided(hidden, 2))))
-        hidden = nn.relu(Linear(2 * WIDTH)(neighbours(hidden, (-2, 0, 2))))
-        return Linear(self.classes, name="out_zero")(jnp.concatenate([hidden.mean(1), hidden.max(1)], -1))
+            hidden = nn.relu(rms_normalise(dense(2 * WIDTH)(strided(hidden, 2))))
+        hidden = nn.relu(dense(2 * WIDTH)(neighbours(hidden, (-2, 0, 2))))
+        return dense(self.classes, name="out", silent=True)(jnp.concatenate([hidden.mean(1), hidden.max(1)], -1))
 
 
 class Encoder(nn.Module):
@@ -49,43 +49,43 @@ class Encoder(nn.Module):
     def __call__(self, x: Float[Array, "batch time channel"]) -> tuple[Float[Array, "batch width"], Float[Array, ""]]:
         both = strided(x, -(-x.shape[1] // 16))
         patch, following = jnp.split(both, 2, -1)
-        recurrent = self.param("kernel", nn.initializers.lecun_normal(), (WIDTH, 4 * WIDTH))
+        start = {
+            "kernel_init": parameters.normal(),
+            "recurrent_kernel_init": parameters.normal(),
+            "bias_init": parameters.zeros,
+        }
+        cell, blank = nn.OptimizedLSTMCell(WIDTH, **start), jnp.zeros((len(x), WIDTH))  # type: ignore[arg-type]
+        if self.is_initializing():
+            cell((blank, blank), patch[:, 0])  # Outside the loop, its parameters are drawn on the host.
+        states = jnp.asarray(nn.RNN(cell)(patch, initial_carry=(blank, blank)))
+        return states.mean(1), ((dense(following.shape[-1])(states) - following) ** 2).mean()
 
-        def step(carry: tuple[Array, Array], drive: Array) -> tuple[tuple[Array, Array], Array]:
-            enter, forget, news, show = jnp.split(drive + carry[1] @ recurrent, 4, -1)
-            cell = nn.sigmoid(forget + 1) * carry[0] + nn.sigmoid(enter) * jnp.tanh(news)
-            state = nn.sigmoid(show) * jnp.tanh(cell)
-            return (cell, state), state
 
-        blank = jnp.zeros((len(x), WIDTH))
-        states = jax.lax.scan(step, (blank, blank), Linear(4 * WIDTH)(patch).swapaxes(0, 1))[1].swapaxes(0, 1)
-        return states.mean(1), ((Linear(following.shape[-1])(states) - following) ** 2).mean()
+def _draw(key: PRNGKeyArray, data: Examples, size: int) -> Examples:
+    chosen = (jax.random.uniform(key, (size,)) * (len(data[1]) - 1e-2)).astype(int)
+    return data[0][chosen], data[1][chosen]
 
 
-@dataclasses.dataclass(frozen=True)
-class _ProbeTask:
-    classes: int
-
-    def draw(self, key: PRNGKeyArray, data: Examples, phase: loop.Phase) -> Examples:
-        chosen = (jax.random.uniform(key, (phase.batch,)) * (len(data[1]) - 1e-2)).astype(int)
-        return data[0][chosen], data[1][chosen]
-
-    def losses(self, phase: loop.Phase, data: Examples, params: wgan.Params, batch: Examples) -> wgan.Losses:
-        logits, (_, error) = _look(self.classes, params, batch[0])
+@functools.cache
+def _phase(classes: int, batch: int) -> loop.Phase:
+    def losses(data: Examples, params: Params, batch: Examples) -> updates.Losses:
+        logits, (_, error) = _look(classes, params, batch[0])
         return {
-            "classes": optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch[1], self.classes)).mean(),
+            "classes": optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch[1], classes)).mean(),
             "prediction": error,
         }
 
+    return loop.Phase("probe", _draw, losses, updates.adam(), 1, batch)
 
-def _look(classes: int, params: wgan.Params, x: Array) -> tuple[Any, Any]:
+
+def _look(classes: int, params: Params, x: Array) -> tuple[Any, Any]:
     return Classifier(classes).apply({"params": params["classifier"]}, x), Encoder().apply(
         {"params": params["encoder"]}, x
     )
 
 
 @devices.program("classes")
-def _read(classes: int, params: wgan.Params, x: Array) -> tuple[Array, Array]:
+def _read(classes: int, params: Params, x: Array) -> tuple[Array, Array]:
     logits, (embedding, _) = _look(classes, params, x)
     return logits.argmax(-1), embedding
 
@@ -93,7 +93,7 @@ def _read(classes: int, params: wgan.Params, x: Array) -> tuple[Array, Array]:
 class Probes(NamedTuple):
     """The fitted pair."""
 
-    params: wgan.Params
+    params: Params
     classes: int
 
     def read(self, x: Signals) -> tuple[Int[np.ndarray, " case"], Float[np.ndarray, "case width"]]:
@@ -109,15 +109,15 @@ def fit(x: Signals, codes: Int[np.ndarray, " case"], classes: int) -> Probes:
     rng = np.random.default_rng(0)
     pool = np.resize(rng.permutation(len(x)), int(np.clip(POOL_VALUES // x[0].size, 64, 4096)))
     params = {
-        "classifier": initial_parameters(rng, Classifier(classes), x[:1]),
-        "encoder": initial_parameters(rng, Encoder(), x[:1]),
+        "classifier": parameters.initial(rng, Classifier(classes), x[:1]),
+        "encoder": parameters.initial(rng, Encoder(), x[:1]),
     }
-    rates = wgan.Rates(4e-3, 0.0, {"classes": 1.0, "prediction": 1.0}, STEPS, 30, 0.02)
-    phase = loop.Phase("probe", 1, int(np.clip(50_000 // x[0].size, 4, 32)))
+    rates = updates.Rates(4e-3, 0.0, {}, STEPS, 30, 0.02)
+    phase = _phase(classes, int(np.clip(50_000 // x[0].size, 4, 32)))
     fitted, _ = loop.train(
-        _ProbeTask(classes),
         (phase,),
-        wgan.init(params, {}),
+        params,
+        {},
         (x[pool], codes[pool].astype(np.int32)),
         rates,
         seed=0,

@@ -1,15 +1,15 @@
 """One function for each mode of the command line. Each returns the text to print."""
 
 import contextlib
-import importlib
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
-from fmd_jax import files, loading
+from fmd_jax import files, kinds, loading
 from fmd_jax.errors import InputError
 from fmd_jax.jobs import outputs, workdirs
 from fmd_jax.training import devices
@@ -17,9 +17,7 @@ from fmd_jax.training import devices
 
 def side(config: ConfigDict) -> Any:
     """The module for the config's kind of data. The two have the same names."""
-    return importlib.import_module(
-        {"series": "fmd_jax.jobs.series_job", "tables": "fmd_jax.jobs.table_job"}[config.kind]
-    )
+    return kinds.part(config.kind, "job")
 
 
 def _assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
@@ -73,8 +71,16 @@ def run(config: ConfigDict, workdir: Path | None = None, count: int | None = Non
     return "\n".join(lines)
 
 
-def _open(workdir: Path | None, changes: dict[str, str]) -> tuple[Path, Any, ConfigDict]:
-    """A trained model, and its config with those changes that still make sense after training."""
+class Run(NamedTuple):
+    """A trained run."""
+
+    folder: Path
+    model: Any
+    config: ConfigDict
+
+
+def open_run(workdir: Path | None, change: Callable[[ConfigDict], ConfigDict]) -> Run:
+    """A trained run, whose config `change` may edit where that still makes sense after training."""
     if workdir is None:
         raise InputError("give --workdir, the folder of a trained run")
     files.recover(workdir / "model")
@@ -82,8 +88,8 @@ def _open(workdir: Path | None, changes: dict[str, str]) -> tuple[Path, Any, Con
         raise InputError(f"{workdir} holds an unfinished run; run its command again to finish it")
     model = loading.load(workdir)
     stored = model.notes["config"]
-    trained = configs.override({"series": configs.series, "tables": configs.tables}[stored["kind"]](), stored)
-    config = configs.override(trained, changes)
+    trained = configs.override(kinds.part(stored["kind"], "config")(), stored)
+    config = change(trained)
     before = dict(configs.fields(trained))
     if fixed := [
         name
@@ -93,22 +99,22 @@ def _open(workdir: Path | None, changes: dict[str, str]) -> tuple[Path, Any, Con
         raise InputError(
             f"config.{fixed[0]} was fixed in training; only the seed and the sample and data fields can change now"
         )
-    return workdir, model, config
+    return Run(workdir, model, config)
 
 
-def sample(workdir: Path | None, changes: dict[str, str], count: int | None, parents: Path | None = None) -> str:
+def sample(run: Run, count: int | None, parents: Path | None = None) -> str:
     """Replace a run's samples."""
-    folder, model, config = _open(workdir, changes)
+    folder, model, config = run
     with workdirs.locked(folder):
         side(config).write_samples(model, config, folder, count, parents)
     return f"samples: {side(config).samples_path(model, folder)}"
 
 
-def impute(workdir: Path | None, changes: dict[str, str], source: Path | None, steps: int | None, draws: int) -> str:
+def impute(run: Run, source: Path | None, steps: int | None, draws: int) -> str:
     """Fill in and forecast series, or continue child sequences."""
     if source is None:
         raise InputError("give --input, the file to fill in or continue")
-    folder, model, config = _open(workdir, changes)
+    folder, model, config = run
     with workdirs.locked(folder):
         return "\n".join(
             f"written: {path}" for path in side(config).write_completed(model, config, folder, source, steps, draws)

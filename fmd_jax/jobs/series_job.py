@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from ml_collections import ConfigDict
 
+from fmd_jax import fitting
 from fmd_jax.data import series_set, ucr
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.errors import InputError
 from fmd_jax.jobs import outputs
 from fmd_jax.schema import series_files, series_options
 from fmd_jax.series.model import SeriesModel
+from fmd_jax.training.choices import Choices
 
 if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
@@ -56,9 +58,7 @@ class Job:
 
     def fit(self, checkpoints: Path | None = None) -> SeriesModel:
         """A model that remembers the input's format."""
-        from fmd_jax.series.fit import fit
-
-        return fit(self.data, self.config, checkpoints)
+        return fitting.guarded_fit(self.data, self.config, Choices(), checkpoints)
 
     def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Metrics", str]:
         """The metrics and the report."""

@@ -20,6 +20,7 @@ from fmd_jax.schema import relational, table_schema
 from fmd_jax.schema.description import Schema
 from fmd_jax.schema.relational import Linked
 from fmd_jax.tables.model import TableModel
+from fmd_jax.training.choices import Choices
 
 if TYPE_CHECKING:
     from fmd_jax.evaluation.entry import Metrics
@@ -67,7 +68,7 @@ class Job:
         """A model that remembers the input's format."""
         from fmd_jax.tables.fit import fit
 
-        return fit(self.data, self.config, checkpoints)
+        return fit(self.data, self.config, Choices(), checkpoints)
 
     def analytic_envelope(self, steps: int) -> np.ndarray | None:
         """The mean true envelope of a simulated database."""

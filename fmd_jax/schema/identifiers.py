@@ -155,6 +155,8 @@ def form_of(column: pd.Series) -> Form:
     )
     if any("@" in text for text in texts[:100]):
         return numbered("user", "@example.com", longest)
+    if _PERSONAL & set(_subject(column.name)) and not numerals:  # Their words would tell where people live.
+        return numbered(f"{column.name}_", "", longest if coded else 0)
     if coded and 2 * lengths[-1] >= len(texts) and len(lengths) <= 65:
         # Ids of several lengths count upwards, and their longest have no room to speak of.
         wanted = len(texts) * (2 if lengths[-1] == len(texts) else 1000)

@@ -25,11 +25,15 @@ _REMEDIES = "name it in config.data.public if it is no secret, else in .ignore, 
 
 
 class Described(NamedTuple):
-    """Linked tables without their ignored columns, and their schema. `format` is that of the child's file, if any."""
+    """Linked tables without their ignored columns, and their schema.
+
+    `format` is that of the child's file, and `frames` says what library each came in.
+    """
 
     tables: Linked
     schema: Schema
     format: Format | None = None
+    frames: tuple[Any, Any] = (None, None)
 
 
 def declared_types(text: str) -> dict[str, str]:
@@ -253,8 +257,9 @@ def from_user(
     """`describe` for frames or files. One table alone is a flat child table."""
     given, form = description.given(schema or data.schema, "tables"), None
     parent, child = (None, parent) if child is None else (parent, child)
+    kinds = frames.kind_of(child if parent is None else parent), frames.kind_of(child)
     if isinstance(parent, str | os.PathLike):
         parent, _ = read(parent, "parent", data, given, key)
     if isinstance(child, str | os.PathLike):
         child, form = read(child, "child", data, given, key)
-    return describe(parent, child, data, given, key, time)._replace(format=form)
+    return describe(parent, child, data, given, key, time)._replace(format=form, frames=kinds)

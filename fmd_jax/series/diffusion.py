@@ -54,13 +54,21 @@ def spectral_schedule(power: Float[Array, "frequency channel"], exponent: float)
     )
 
 
-def mixing(schedule: Schedule, level: Level) -> tuple[Latent, Latent, Latent]:
+class Mixing(NamedTuple):
     """cos(a), sin(a), and the emphasis: cos(a) rescaled to mean square 1, which shows the live frequencies."""
+
+    cos: Latent
+    sin: Latent
+    emphasis: Latent
+
+
+def mixing(schedule: Schedule, level: Level) -> Mixing:
+    """How much signal and noise each frequency has at `level`."""
     angle = jnp.interp(level, jnp.linspace(0, 1, LEVELS + 1), schedule.angles)[:, None, None]
     signal, noise = jnp.cos(angle), jnp.sin(angle)
     scale = jax.lax.rsqrt((schedule.gain * signal) ** 2 + noise**2)
     emphasis = schedule.gain * scale
-    return signal * emphasis, noise * scale, emphasis * jax.lax.rsqrt((emphasis**2).mean(1, keepdims=True))
+    return Mixing(signal * emphasis, noise * scale, emphasis * jax.lax.rsqrt((emphasis**2).mean(1, keepdims=True)))
 
 
 def forward(schedule: Schedule, clean: Latent, noise: Latent, level: Level) -> tuple[Latent, Latent]:
@@ -79,7 +87,7 @@ def forward_trajectory(
     schedule: Schedule, clean: Latent, noises: Float[Array, "step batch frequency channel"]
 ) -> Float[Array, "step batch frequency channel"]:
     """The paper's chain z' = sqrt(alpha) z + sqrt(1 - alpha) noise, over evenly spaced levels up to 1."""
-    cos = mixing(schedule, jnp.linspace(0, 1, len(noises) + 1))[0]
+    cos = mixing(schedule, jnp.linspace(0, 1, len(noises) + 1)).cos
 
     def step(latent: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         latent = inputs[0] * latent + jnp.sqrt(1 - inputs[0] ** 2) * inputs[1]

@@ -7,7 +7,7 @@ from fmd_jax.series import generator
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.losses import Examples
 from fmd_jax.training import devices
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
 
 TEACHER_STEPS = 10
 MOST_PAIRS = 40_000

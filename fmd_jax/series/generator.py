@@ -7,15 +7,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from ml_collections import ConfigDict
 
-from fmd_jax.series import basis, diffusion, networks
+from fmd_jax.errors import InputError
+from fmd_jax.series import basis, diffusion
 from fmd_jax.series.basis import Basis, Latent, Signal
 from fmd_jax.series.networks import Condition
 from fmd_jax.series.states import States, Windowing, sample_paths
 from fmd_jax.spectral import masks
 from fmd_jax.training import devices
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
 
 
 class Process(NamedTuple):
@@ -28,90 +28,57 @@ class Process(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Design:
-    """Sizes and switches: all that compiled code depends on, besides array shapes."""
+    """The networks and sizes: all that compiled code depends on, besides array shapes.
 
-    paper: bool
-    width: int
-    patch: int
-    dilations: tuple[int, ...]
-    window: int
-    hop: int
-    fft: int
+    `decoder` is None where the basis alone decodes. `units` is about the denoiser's hidden values for each step.
+    """
+
+    denoiser: nn.Module
+    decoder: nn.Module | None
+    windowing: Windowing
     states: int
     classes: int
     aligned: bool
     ragged: bool
-
-    @property
-    def windowing(self) -> Windowing:
-        """The windows that carry states."""
-        return Windowing(self.window, self.hop, self.fft)
-
-    @property
-    def denoiser(self) -> nn.Module:
-        """The paper's network or the default one."""
-        context = networks.Context(self.width, self.classes, self.states, self.windowing, self.aligned, self.ragged)
-        return (
-            networks.PaperDenoiser(context)
-            if self.paper
-            else networks.PatchDenoiser(context, self.patch, self.dilations)
-        )
+    units: int
 
     def chunk_size(self, length: int) -> int:
         """Series to generate at once: what fits the cache of a CPU, or fills an accelerator."""
-        hidden_values = -(-length // self.patch) * self.width
-        return max((2**17 if devices.on_cpu() else 2**23) // hidden_values, 1)
+        return max((2**17 if devices.on_cpu() else 2**23) // (length * self.units), 1)
 
 
-def design_for(model: ConfigDict, shape: tuple[int, ...], classes: int, aligned: bool, ragged: bool) -> Design:
-    """Sizes that follow from the data's (cases, time, channels).
-
-    Short series and many channels get shorter patches. Many aligned series get a wider network, since there
-    is detail to learn at every position.
-    """
-    cases, length, channels = shape
-    width = model.width * 3 // 2 if aligned and cases >= 300 and model.denoiser != "paper" else model.width
-    patch = 16
-    while patch > 2 and (patch * channels > 32 or 5 * patch > length):
-        patch //= 2
-    count = -(-length // patch)
-    growth = 2 if count <= 48 else 3
-    window = min(model.window, length)
-    return Design(
-        paper=model.denoiser == "paper",
-        width=max(width, min(4 * patch * channels, 512)),
-        patch=patch,
-        dilations=tuple(growth**i if growth**i < count else 1 for i in range(model.depth)),
-        window=window,
-        hop=min(model.hop, window),
-        fft=max(model.fft, window),
-        states=model.states,
-        classes=classes,
-        aligned=aligned,
-        ragged=ragged,
-    )
+def matching(given: Params, wanted: Params) -> Params:
+    """`given`, if its names and shapes are those `wanted`."""
+    if jax.tree.map(jnp.shape, given) != jax.tree.map(jnp.shape, wanted):
+        raise InputError("the denoiser's parameters differ from the model's; give it the sizes that it was fitted with")
+    return given
 
 
 def denoiser(design: Design, process: Process, params: Params, condition: Condition) -> diffusion.Denoiser:
     """The network as a function from a noisy latent and its level to the velocity."""
 
     def denoise(noisy: Latent, level: diffusion.Level) -> Latent:
-        coarse = basis.idct(noisy * diffusion.mixing(process.schedule, level)[2])
-        velocity = design.denoiser.apply({"params": params["denoiser"]}, basis.idct(noisy), coarse, level, condition)
-        return basis.dct(jnp.asarray(velocity))
+        seen = condition._replace(coarse=basis.idct(noisy * diffusion.mixing(process.schedule, level).emphasis))
+        level = jnp.broadcast_to(level, len(noisy))
+        velocity = jnp.asarray(design.denoiser.apply({"params": params["denoiser"]}, basis.idct(noisy), level, seen))
+        if velocity.shape != noisy.shape:
+            raise InputError(f"the denoiser must return the shape of its input, {noisy.shape}, not {velocity.shape}")
+        return basis.dct(velocity)
 
     return denoise
 
 
 def coloured_noise(design: Design, process: Process, white: Signal, path: Int[Array, "batch windows"]) -> Latent:
     """Latent noise whose local spectrum follows the masks of the states on `path`."""
-    return basis.dct(masks.colour(white, jnp.asarray(process.states.masks)[path], design.window, design.hop))
+    return basis.dct(
+        masks.colour(white, jnp.asarray(process.states.masks)[path], design.windowing.window, design.windowing.hop)
+    )
 
 
 def decode(design: Design, process: Process, params: Params, latent: Latent) -> Signal:
     """From a clean latent to the normalised signal."""
     signal = basis.decode(process.basis, latent)
-    return jnp.asarray(networks.PaperDecoder().apply({"params": params["decoder"]}, signal)) if design.paper else signal
+    return jnp.asarray(design.decoder.apply({"params": params["decoder"]}, signal)) if design.decoder else signal
 
 
 def draw_white_and_path(

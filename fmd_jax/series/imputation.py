@@ -13,7 +13,7 @@ from fmd_jax.series.basis import Basis, Signal
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.networks import Condition
 from fmd_jax.training import devices
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
 
 STEPS = 16
 CLASSIFYING_LEVELS = 12
@@ -75,10 +75,15 @@ def class_errors(
             process.schedule, clean, generator.coloured_noise(design, process, white, path), level
         )
         predicted = generator.denoiser(design, process, params, Condition(label, path, length))(noisy, level)
-        return losses.reconstruction_error((predicted - velocity) * diffusion.mixing(process.schedule, level)[2], known)
+        return losses.reconstruction_error(
+            (predicted - velocity) * diffusion.mixing(process.schedule, level).emphasis, known
+        )
 
     errors = jax.lax.map(error, jnp.divmod(jnp.arange(design.classes * CLASSIFYING_LEVELS), CLASSIFYING_LEVELS))
     return errors.reshape(design.classes, CLASSIFYING_LEVELS, -1).mean(1).T
+
+
+fit_basis = devices.program()(basis.fit)
 
 
 @devices.program()
@@ -97,9 +102,7 @@ def stand_ins(
     """
     filled, gappy = series_set.interpolated(x), np.isnan(x).any((1, 2))
     for i in range(4 if gappy.any() else 0):
-        filled[gappy] = _gaussian_fill(
-            jax.random.fold_in(devices.key(seed), i), devices.program()(basis.fit)(filled, aligned), x[gappy]
-        )
+        filled[gappy] = _gaussian_fill(jax.random.fold_in(devices.key(seed), i), fit_basis(filled, aligned), x[gappy])
     return filled
 
 

@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import flax.linen as nn
 import flax.struct
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -13,11 +15,11 @@ from fmd_jax.data import saved_models, series_set
 from fmd_jax.data.series_set import Form, SeriesSet
 from fmd_jax.errors import InputError, check_count
 from fmd_jax.schema import description as schemas
-from fmd_jax.series import basis, diffusion, generator, imputation, states, units
+from fmd_jax.series import basis, diffusion, generator, imputation, networks, states, units
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.units import Units
-from fmd_jax.training import devices
-from fmd_jax.training.wgan import Params
+from fmd_jax.training import choices, devices
+from fmd_jax.training.parameters import Params
 
 Count = int | Mapping[Any, int] | None
 VALUES_PER_BLOCK = 2_000_000
@@ -203,22 +205,39 @@ class SeriesModel:
     def state_paths(self, x: Any) -> Int[np.ndarray, "case windows"]:
         """The latent state of each window of the given series."""
         signal = series_set.interpolated(units.encode(self.units, series_set.as_series(x)[0].values))
-        assign = devices.program("windowing")(states.soft_assign)
-        return np.asarray(assign(signal, self.process.states.centres, self.design.windowing)).argmax(-1)
+        return states.paths_of(signal, self.process.states, self.design.windowing)
 
     def save(self, path: files.PathLike) -> None:
         """Write one portable folder, which `fmd_jax.load` opens. It holds no training series."""
-        static = {
-            "design": dataclasses.asdict(self.design),
-            "form": dataclasses.asdict(self.form),
-            "labels": self.labels,
-        }
+        design = {name: networks.to_json(x) if isinstance(x, nn.Module) else x for name, x in vars(self.design).items()}
+        static = {"design": design, "form": dataclasses.asdict(self.form), "labels": self.labels}
         saved_models.save(path, "series", self, {**static, "notes": dict(self.notes)})
 
 
-def restore(arrays: dict[str, Any], description: dict[str, Any]) -> SeriesModel:
+def _design(stored: dict[str, Any], denoiser: nn.Module | None) -> Design:
+    own = stored["denoiser"].get("own")
+    if bool(own) == (denoiser is None):
+        raise InputError(
+            f"this model has its maker's own denoiser; open it with fmd_jax.load(path, denoiser={own}(...))"
+            if own
+            else "this model has a built-in denoiser; leave denoiser= out"
+        )
+    parts: dict[str, Any] = {
+        "denoiser": choices.hashable(denoiser) if own else networks.from_json(stored["denoiser"]),
+        "decoder": stored["decoder"] and networks.from_json(stored["decoder"]),
+        "windowing": states.Windowing(*stored["windowing"]),
+    }
+    return Design(**stored | parts)
+
+
+def restore(arrays: dict[str, Any], description: dict[str, Any], denoiser: nn.Module | None = None) -> SeriesModel:
     """The inverse of `SeriesModel.save`."""
-    process, design, labels = arrays["process"], description["design"], description["labels"]
+    process, design, labels = arrays["process"], _design(description["design"], denoiser), description["labels"]
+    if denoiser is not None:
+        x, one = np.zeros((1, *process["basis"]["power"].shape), np.float32), np.ones(1, np.int32)
+        condition = networks.Condition(one, np.zeros((1, design.windowing.count(x.shape[1])), np.int32), one, x)
+        wanted = jax.eval_shape(design.denoiser.init, devices.key(0), x, one * 1.0, condition)["params"]
+        generator.matching(arrays["params"]["denoiser"], wanted)
     return SeriesModel(
         process=Process(
             basis.Basis(**process["basis"]),
@@ -230,7 +249,7 @@ def restore(arrays: dict[str, Any], description: dict[str, Any]) -> SeriesModel:
         units=Units(**arrays["units"]),
         lengths=arrays["lengths"],
         length_counts=arrays["length_counts"],
-        design=Design(**{**design, "dilations": tuple(design["dilations"])}),
+        design=design,
         form=Form(**description["form"]),
         labels=None if labels is None else tuple(labels),
         notes=saved_models.Notes(description["notes"]),

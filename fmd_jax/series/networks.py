@@ -1,6 +1,6 @@
 """Denoisers and the decoder. A denoiser maps a noisy series to its velocity, both as series in time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -13,15 +13,17 @@ from fmd_jax.series.basis import Signal
 from fmd_jax.series.diffusion import Level
 from fmd_jax.series.states import Windowing
 from fmd_jax.spectral import windows
-from fmd_jax.training.layers import Linear, fourier_features, neighbours, rms_normalise
+from fmd_jax.training import parameters
+from fmd_jax.training.layers import dense, fourier_features, neighbours, rms_normalise
 
 
 class Condition(NamedTuple):
-    """What a series is generated from, besides noise."""
+    """What a series is generated from, besides noise. A denoiser also gets the `coarse` view of its input."""
 
     label: Int[Leaf, " batch"]
     path: Int[Leaf, "batch windows"]
     length: Int[Leaf, " batch"]
+    coarse: Float[Leaf, "batch time channel"] | None = None
 
 
 class Context(nn.Module):
@@ -41,7 +43,7 @@ class Context(nn.Module):
         window, hop, _ = self.windowing
         middles = windows.starts(length, window, hop) + min(window, length) / 2
         nearest = np.searchsorted((middles[1:] + middles[:-1]) / 2, centres)
-        whole = Linear(self.width, name="label")(jax.nn.one_hot(condition.label, self.classes))
+        whole = dense(self.width, name="label")(jax.nn.one_hot(condition.label, self.classes))
         features = [jax.nn.one_hot(condition.path[:, nearest], self.states)]
         if self.ragged:
             remaining = (condition.length[:, None] - centres) / max(length / len(centres), 1)
@@ -50,10 +52,10 @@ class Context(nn.Module):
                 fourier_features(progress, 4),
                 jnp.tanh(remaining[..., None] / np.array([1.0, 4.0], np.float32)),
             ]
-            whole += Linear(self.width, name="length_zero")(fourier_features(condition.length / length, 2))
-        places = Linear(self.width, name="place_zero")(jnp.concatenate(features, -1))
+            whole += dense(self.width, name="length", silent=True)(fourier_features(condition.length / length, 2))
+        places = dense(self.width, name="place", silent=True)(jnp.concatenate(features, -1))
         if self.aligned:
-            places += self.param("position_embedding", nn.initializers.normal(0.2), (len(centres), self.width))
+            places += self.param("position_embedding", parameters.normal(0.2), (len(centres), self.width))
         return whole, places
 
 
@@ -68,8 +70,9 @@ class PatchDenoiser(nn.Module):
     dilations: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, white: Signal, coarse: Signal, level: Level, condition: Condition) -> Signal:
+    def __call__(self, white: Signal, level: Level, condition: Condition) -> Signal:
         (batch, length, channels), patch, width = white.shape, self.patch, self.context.width
+        coarse = jnp.asarray(condition.coarse)
         count = -(-length // patch)
         margins = ((0, 0), (patch // 2, (count + 1) * patch - length - patch // 2), (0, 0))
         views = [
@@ -77,23 +80,23 @@ class PatchDenoiser(nn.Module):
             for view in (white, coarse)
         ]
         whole, places = self.context(condition, (np.arange(count, dtype=np.float32) + 0.5) * patch, length)
-        whole = nn.silu(whole + Linear(width, name="level")(fourier_features(level, 8)))
-        hidden = Linear(width, name="patches")(jnp.concatenate(views, -1)) + whole[:, None] + places
+        whole = nn.silu(whole + dense(width, name="level")(fourier_features(level, 8)))
+        hidden = dense(width, name="patches")(jnp.concatenate(views, -1)) + whole[:, None] + places
         for i, dilation in enumerate(self.dilations):
             # Aligned data lets each place choose what it tells the summary and what it hears back.
             tell, hear = 1 + 3 * self.param(
-                f"place_{i}", nn.initializers.zeros, (2, count if self.context.aligned else 1, width)
+                f"place_{i}", parameters.zeros, (2, count if self.context.aligned else 1, width)
             )
             normal = rms_normalise(hidden)
-            summary = whole + nn.silu(Linear(width, name=f"summary_{i}")((normal * tell).mean(1)))
-            gain, shift = jnp.split(Linear(2 * width, name=f"film_{i}_zero")(summary)[:, None], 2, -1)
-            mixed = Linear(width, bias=False, name=f"mix_{i}")(neighbours(normal, (-dilation, 0, dilation)))
-            hidden += 0.5 * Linear(width, bias=False, name=f"merge_{i}")(nn.silu(mixed * (1 + gain) + shift * hear))
-        patches = Linear(2 * patch * channels, bias=False, name="out_zero")(hidden).reshape(
+            summary = whole + nn.silu(dense(width, name=f"summary_{i}")((normal * tell).mean(1)))
+            gain, shift = jnp.split(dense(2 * width, name=f"film_{i}", silent=True)(summary)[:, None], 2, -1)
+            mixed = dense(width, bias=False, name=f"mix_{i}")(neighbours(normal, (-dilation, 0, dilation)))
+            hidden += 0.5 * dense(width, bias=False, name=f"merge_{i}")(nn.silu(mixed * (1 + gain) + shift * hear))
+        patches = dense(2 * patch * channels, bias=False, name="out", silent=True)(hidden).reshape(
             batch, count, 2 * patch, channels
         )
         joined = windows.overlap_add(patches, (count + 1) * patch, patch, windows.sine_taper(2 * patch), power=2)
-        skip_white, skip_coarse = jnp.split(Linear(2 * channels, name="skip_zero")(whole)[:, None], 2, -1)
+        skip_white, skip_coarse = jnp.split(dense(2 * channels, name="skip", silent=True)(whole)[:, None], 2, -1)
         return joined[:, patch // 2 : patch // 2 + length] + skip_white * white + skip_coarse * coarse
 
 
@@ -107,7 +110,7 @@ class PaperDenoiser(nn.Module):
     taps: int = 5
 
     @nn.compact
-    def __call__(self, white: Signal, coarse: Signal, level: Level, condition: Condition) -> Signal:
+    def __call__(self, white: Signal, level: Level, condition: Condition) -> Signal:
         (batch, length, channels), (window, hop, fft) = white.shape, self.context.windowing
         frames = windows.frame(white, window, hop)
         count, window = frames.shape[1:3]
@@ -117,17 +120,17 @@ class PaperDenoiser(nn.Module):
         state = nn.silu(
             whole[:, None]
             + places
-            + Linear(self.context.width, name="state")(jax.nn.one_hot(condition.path, self.context.states))
+            + dense(self.context.width, name="state")(jax.nn.one_hot(condition.path, self.context.states))
         )
         spectrum = neighbours(jnp.fft.rfft(frames, fft, axis=2), range(-(self.taps // 2), self.taps // 2 + 1))
-        taps = Linear(self.taps * channels, name="filter")(state).reshape(batch, count, 1, self.taps, channels)
+        taps = dense(self.taps * channels, name="filter")(state).reshape(batch, count, 1, self.taps, channels)
         filtered = (spectrum.reshape(batch, count, -1, self.taps, channels) * taps).sum(3)
-        time = nn.silu(Linear(self.context.width, name="level")(fourier_features(level, 8)))
-        frames = jnp.fft.irfft(filtered, fft, axis=2)[:, :, :window] + Linear(window * channels, name="time")(
+        time = nn.silu(dense(self.context.width, name="level")(fourier_features(level, 8)))
+        frames = jnp.fft.irfft(filtered, fft, axis=2)[:, :, :window] + dense(window * channels, name="time")(
             time
         ).reshape(-1, 1, window, channels)
         gain, shift = jnp.split(
-            Linear(2 * window * channels, name="film_zero")(state).reshape(batch, count, window, -1), 2, -1
+            dense(2 * window * channels, name="film", silent=True)(state).reshape(batch, count, window, -1), 2, -1
         )
         return windows.overlap_add((1 + gain) * frames + shift, length, hop, windows.sine_taper(window))
 
@@ -142,6 +145,29 @@ class PaperDecoder(nn.Module):
         hidden = latent
         for dilation in (1, 2, 4):
             hidden = nn.leaky_relu(
-                Linear(self.width)(neighbours(hidden, range(-2 * dilation, 2 * dilation + 1, dilation)))
+                dense(self.width)(neighbours(hidden, range(-2 * dilation, 2 * dilation + 1, dilation)))
             )
-        return latent + Linear(latent.shape[-1], name="out_zero")(Linear(self.width)(hidden))
+        return latent + dense(latent.shape[-1], name="out", silent=True)(dense(self.width)(hidden))
+
+
+def to_json(module: nn.Module) -> dict[str, Any]:
+    """A network's class and sizes; of a user's own, only the name of its class."""
+    if type(module) not in _NETWORKS.values():
+        return {"own": type(module).__name__}
+    sizes = {name: getattr(module, name) for name in type(module).__annotations__ if name not in ("name", "parent")}
+    return {
+        "class": type(module).__name__,
+        **{k: to_json(x) if isinstance(x, nn.Module) else x for k, x in sizes.items()},
+    }
+
+
+def from_json(stored: dict[str, Any]) -> nn.Module:
+    """The inverse of `to_json`, for the networks of this module."""
+    kinds: dict[str, Any] = {"context": from_json, "windowing": Windowing._make, "dilations": tuple}
+    sizes = {name: kinds[name](x) if name in kinds else x for name, x in stored.items() if name != "class"}
+    return _NETWORKS[stored["class"]](**sizes)
+
+
+_NETWORKS: dict[str, Any] = {
+    network.__name__: network for network in (Context, PatchDenoiser, PaperDenoiser, PaperDecoder)
+}

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fmd_jax.arrays import Leaf
 from fmd_jax.spectral import masks, windows
+from fmd_jax.training import devices
 
 KMEANS_ITERATIONS = 100
 MASK_FLOOR = 0.05
@@ -32,7 +34,6 @@ class States(NamedTuple):
 
     centres: Float[Leaf, "state feature"]
     masks: Float[Leaf, "state bin channel"]
-    majority_class: Int[Leaf, " state"]
     first: Float[Leaf, "classes state"]
     chain: Float[Leaf, "classes position state state"]
     pooled: Float[Leaf, "state state"]
@@ -72,6 +73,16 @@ def soft_assign(
     """Differentiable membership of each window in each state; its argmax is the k-means state."""
     features = masks.log_features(masks.window_magnitudes(x, *windowing))
     return jax.nn.softmax(-10 * _distances(features, centres) / centres.shape[1])
+
+
+_soft_assign = devices.program("windowing")(soft_assign)
+
+
+def paths_of(
+    x: Float[np.ndarray, "case time channel"], states: States, windowing: Windowing
+) -> Int[np.ndarray, "case windows"]:
+    """The state of each window of normalised series."""
+    return np.asarray(_soft_assign(x, states.centres, windowing)).argmax(-1).astype(np.int32)
 
 
 def transition_matrix(membership: Float[Array, "batch windows state"]) -> Float[Array, "state state"]:
@@ -114,7 +125,6 @@ def fit(
     states = States(
         centres=centres,
         masks=masks.state_masks(magnitudes.reshape(-1, *magnitudes.shape[2:]), paths.ravel(), count, MASK_FLOOR),
-        majority_class=visits.argmax(0),
         first=shares(jnp.zeros((classes, count)).at[labels, paths[:, 0]].add(1), occupancy),
         chain=shares(jnp.zeros((classes, positions, count, count)).at[places].add(1), occupancy[:, None, None]),
         pooled=transition_matrix(jax.nn.one_hot(paths, count)),

@@ -1,11 +1,13 @@
 """What is counted from encoded rows before training: levels, first-order statistics, supports and the season."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fmd_jax.tables import rows
 from fmd_jax.tables.columns import Column, Slots
-from fmd_jax.tables.numeric import Numeric
 from fmd_jax.tables.rows import Row, Vocabulary
 
 Index = Int[np.ndarray, " row"]
@@ -60,64 +62,81 @@ def with_levels(
     return Row(slots.codes, levels), means, counts
 
 
+def _levels(
+    edges: tuple[float, ...], radix: int, code: Index, position: np.ndarray, size: int
+) -> dict[str, np.ndarray]:
+    """Where each code of one slot lies on the scale of positions. Categories are placed by their ranks."""
+    modes, seen = len(edges[1:]), np.bincount(code, minlength=size)
+    low, high, spread = np.zeros(size), np.ones(size), np.ones(size)
+    centre = (2 * np.cumsum(seen) - seen) / len(code) - 1
+    if modes:
+        low[:modes], high[:modes] = edges[:-1], edges[1:]
+        centre = np.bincount(code, position, size) / np.maximum(seen, 1)
+        spread = np.maximum(
+            np.sqrt(np.bincount(code, (position - centre[code]) ** 2, size) / np.maximum(seen, 1)), 0.02
+        )
+    kinds = {"interval": np.arange(size) < modes, "measured": np.arange(size) < (modes or radix)}
+    return {"low": low, "high": high, "centre": centre, "spread": spread, **kinds}
+
+
+def _autoregression(position: np.ndarray, moved: Index) -> dict[str, float]:
+    """How a position follows from the one before, in the rows that `moved`."""
+    if len(moved) <= 10:
+        return {"persistence": 0.0, "innovation": 1.0}
+    now, before = position[moved].astype(float), position[moved - 1].astype(float)
+    persistence = np.clip(now @ before / (before @ before + 1e-9), -1, 1)
+    return {"persistence": persistence, "innovation": max(np.sqrt(np.mean((now - persistence * before) ** 2)), 1e-3)}
+
+
+def _transitions(pairs: Int[np.ndarray, "choice past"], modes: int) -> Float[np.ndarray, "choice past"]:
+    """The log probability of each choice after each code."""
+    shares = pairs + 0.3 * (pairs.sum(1, keepdims=True) + 1e-3) / pairs.sum()
+    # The logistic shares the mass out among the intervals.
+    shares[:modes] = shares[:modes].sum(0)
+    prior = np.log(shares / shares.sum(0))
+    unseen = (pairs == 0) & (np.outer(pairs.sum(1) / pairs.sum(), pairs.sum(0)) >= EXPECTED_TO_FORBID)
+    prior[modes:-1, :-1] += rows.FORBIDDEN * unseen[modes:-1, :-1]
+    return prior
+
+
+def _slot(
+    edges: tuple[float, ...],
+    radix: int,
+    code: Index,
+    position: np.ndarray,
+    follows: np.ndarray,
+    size: int,
+    counted: bool,
+) -> dict[str, Any]:
+    modes, past = len(edges[1:]), np.where(follows, np.roll(code, 1), size)
+    repeats = follows & (code < modes) & (code == past) & (position == np.roll(position, 1))
+    repeats &= repeats.sum() >= 0.01 * len(code)
+    pairs = _pair_counts(np.where(repeats, size, code), past, size + 1)
+    prior = _transitions(pairs, modes) if counted else np.zeros(pairs.shape)
+    prior[radix:size] = rows.IMPOSSIBLE
+    prior[size, modes if repeats.any() else 0 :] = rows.IMPOSSIBLE
+    moved = np.flatnonzero(follows & (code < modes) & (past < modes) & ~repeats & counted)
+    return {"prior": prior, **_levels(edges, radix, code, position, size), **_autoregression(position, moved)}
+
+
 def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted: bool) -> Vocabulary:
     """If not `counted`, the prior is flat and nothing is forbidden, so that all must be learnt."""
-    owners: list[tuple[Column | None, int]] = [(column, radix) for column in columns for radix in column.radices] or [
-        (None, 1)
+    shapes = [(getattr(column.codec, "edges", ()), radix) for column in columns for radix in column.radices] or [
+        ((), 1)
     ]
-    count, size = len(owners), max(radix for _, radix in owners)
-    tables = {name: np.zeros((count, size), np.float32) for name in ("low", "centre")} | {
-        name: np.ones((count, size), np.float32) for name in ("high", "spread")
+    count, size, follows = len(shapes), max(radix for _, radix in shapes), np.arange(len(first)) > first
+    found = [
+        _slot(*shape, code, position, follows, size, counted)
+        for shape, code, position in zip(shapes, *slots, strict=True)
+    ]
+    tables = {
+        name: np.array([slot[name] for slot in found], bool if name in ("interval", "measured") else np.float32)
+        for name in found[0]
     }
-    interval, measured = np.zeros((2, count, size), bool)
-    prior, clashes = np.zeros((count, size + 1, size + 1), np.float32), np.zeros((count, size, count, size), bool)
-    persistence, innovation, follows = (
-        np.zeros(count, np.float32),
-        np.ones(count, np.float32),
-        np.arange(len(first)) > first,
-    )
-    for slot, ((column, radix), code, position) in enumerate(zip(owners, *slots, strict=True)):
-        edges = column.codec.edges if column and isinstance(column.codec, Numeric) else ()
-        modes = len(edges[1:])
-        seen, past = np.bincount(code, minlength=size), np.where(follows, np.roll(code, 1), size)
-        interval[slot, :modes], measured[slot, : modes or radix] = True, True
-        repeats = follows & (code < modes) & (code == past) & (position == np.roll(position, 1))
-        repeats &= repeats.sum() >= 0.01 * len(code)
-        if modes:
-            centre = np.bincount(code, position, size) / np.maximum(seen, 1)
-            spread = np.sqrt(np.bincount(code, (position - centre[code]) ** 2, size) / np.maximum(seen, 1))
-            tables["low"][slot, :modes], tables["high"][slot, :modes] = edges[:-1], edges[1:]
-            tables["centre"][slot], tables["spread"][slot] = centre, np.maximum(spread, 0.02)
-            moved = np.flatnonzero(follows & (code < modes) & (past < modes) & ~repeats)
-            if counted and len(moved) > 10:
-                now, before = position[moved].astype(float), position[moved - 1].astype(float)
-                persistence[slot] = np.clip(now @ before / (before @ before + 1e-9), -1, 1)
-                innovation[slot] = max(np.sqrt(np.mean((now - persistence[slot] * before) ** 2)), 1e-3)
-        else:
-            tables["centre"][slot] = (2 * np.cumsum(seen) - seen) / len(code) - 1
-        pairs = _pair_counts(np.where(repeats, size, code), past, size + 1)
-        if counted:
-            shares = pairs + 0.3 * (pairs.sum(1, keepdims=True) + 1e-3) / len(code)
-            # The logistic shares the mass out among the intervals.
-            shares[:modes] = shares[:modes].sum(0)
-            unseen = ((pairs == 0) & (np.outer(pairs.sum(1) / len(code), pairs.sum(0)) >= EXPECTED_TO_FORBID))[
-                modes:size, :size
-            ]
-            prior[slot] = np.log(shares / shares.sum(0))
-            prior[slot, modes:size, :size] += rows.FORBIDDEN * unseen
-        prior[slot, radix:size] = rows.IMPOSSIBLE
-        prior[slot, size, modes if repeats.any() else 0 :] = rows.IMPOSSIBLE
-        for later in range(slot + 1, count) if counted else ():
-            clashes[slot, :, later] = _never_seen(_pair_counts(code, slots.codes[later], size))
-    return Vocabulary(
-        prior=prior,
-        clashes=clashes,
-        interval=interval,
-        measured=measured,
-        persistence=persistence,
-        innovation=innovation,
-        **tables,
-    )
+    clashes = np.zeros((count, size, count, size), bool)
+    for slot, later in itertools.combinations(range(count if counted else 0), 2):
+        clashes[slot, :, later] = _never_seen(_pair_counts(slots.codes[slot], slots.codes[later], size))
+    return Vocabulary(clashes=clashes, **tables)
 
 
 def dates_matter(children: Row, ticks: Index, first: Index) -> bool:

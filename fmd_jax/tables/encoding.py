@@ -9,6 +9,7 @@ from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from fmd_jax.data import names
+from fmd_jax.errors import InputError, listing
 from fmd_jax.schema import clock, description, rarity, relational, table_schema
 from fmd_jax.schema.clock import Clock
 from fmd_jax.schema.relational import Linked
@@ -181,6 +182,28 @@ def fit(
         blanks=tuple((name, str(rows[name].dtype)) for name in empty if len(tables.keyless)),
         **_fit_timing(tables, last, options),
     )
+
+
+def reused(earlier: Encoding, fresh: Encoding) -> Encoding:
+    """`earlier`, for training further on the tables of `fresh`: in their period, and with ids that avoid theirs."""
+    if (earlier.parent_names, earlier.child_names, str(earlier.clock)) != (
+        fresh.parent_names,
+        fresh.child_names,
+        str(fresh.clock),
+    ):
+        raise InputError(
+            f"start was fitted to rows {earlier.clock} with the columns "
+            f"{listing([*earlier.parent_names, *earlier.child_names])}; give tables like those"
+        )
+    forms = {c.name: getattr(c.codec, "form", None) for c in (*fresh.parent, *fresh.lifted, *fresh.child)}
+
+    def renewed(column: Column) -> Column:
+        if not (isinstance(column.codec, Categorical) and column.codec.form and forms.get(column.name)):
+            return column
+        return dataclasses.replace(column, codec=dataclasses.replace(column.codec, form=forms[column.name]))
+
+    parts: Any = {part: tuple(map(renewed, getattr(earlier, part))) for part in ("parent", "lifted", "child")}
+    return dataclasses.replace(earlier, keys=fresh.keys, clock=fresh.clock, last=fresh.last, **parts)
 
 
 def _encode(wanted: tuple[Column, ...], frame: pd.DataFrame) -> list[Slots]:

@@ -1,21 +1,19 @@
 """Fitting Sequential RC-TGAN: encode, count, then train the networks."""
 
-import dataclasses
-from collections.abc import Callable
+import functools
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 from ml_collections import ConfigDict
 
-from fmd_jax import config as configs
-from fmd_jax.data import frames, saved_models
-from fmd_jax.errors import InputError
-from fmd_jax.schema import description, relational, table_schema
+from fmd_jax.data import saved_models
+from fmd_jax.schema import table_schema
 from fmd_jax.schema.relational import Linked
 from fmd_jax.tables import columns, counting, generator, losses, networks, rows, windows
 from fmd_jax.tables import encoding as encodings
@@ -27,10 +25,11 @@ from fmd_jax.tables.model import TableModel
 from fmd_jax.tables.networks import Design, Moment
 from fmd_jax.tables.numeric import Numeric
 from fmd_jax.tables.windows import Sequences
-from fmd_jax.training import devices, loop, wgan
+from fmd_jax.training import devices, loop, parameters, updates
+from fmd_jax.training.choices import Choices
 from fmd_jax.training.loop import Phase, Review
-from fmd_jax.training.parameters import initial_parameters
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
+from fmd_jax.training.updates import Optimiser
 
 LEAST_PARENTS_TO_HOLD_OUT = 10
 MOST_REVIEWED_ROWS = 16_384
@@ -39,36 +38,6 @@ TOLERANCE = 0.002
 FULL_BATCH_UNITS = 1200
 MOST_STAMPS = 4_000
 LEAST_PARENTS_FOR_A_STAMP = 5
-
-
-def fit_tables(
-    parent: Any,
-    child: Any = None,
-    *,
-    key: relational.Key = "",
-    time: str = "",
-    seed: int | None = None,
-    steps: int | None = None,
-    config: configs.ConfigLike = None,
-    schema: description.SchemaLike = None,
-) -> TableModel:
-    """Fit Sequential RC-TGAN.
-
-    Args:
-      parent: one row for each key. For one flat table pass None, or pass that table alone; its columns that
-        are constant within a key then become the parent.
-      child: rows with a key and a time, in any order.
-      key: the column or columns that link the two.
-      time: the child's column of numbers or dates that orders each parent's rows.
-      seed: overrides `config.seed`.
-      steps: overrides `config.train.steps`.
-      config: a config, the name of a bundled one, or changes such as {"data.types": "zip:category"}.
-    """
-    settings = configs.resolve(configs.tables(), config, seed, steps)
-    data = table_schema.from_user(parent, child, settings.data, schema, key, time)
-    model = fit(data, settings)
-    kinds = frames.kind_of(child if parent is None else parent), frames.kind_of(parent if child is None else child)
-    return dataclasses.replace(model, notes=saved_models.Notes({**model.notes, "frames": kinds}))
 
 
 def _with_keyless(
@@ -128,26 +97,14 @@ def _hold_out(
     return parents, parents[tables.owner]
 
 
-@devices.program("task")
-def _held_out_losses(task: TableTask, data: Data, params: Params, batch: losses.Batch) -> Float[Array, " 2"]:
-    window = windows.cut(task.design, data.statistics, data.sequences, batch.parent, batch.start, task.steps)
-    counts = window.valid & ~data.trains[window.place]
-    children = jnp.where(
-        counts, losses.child_log_likelihood(task.design, data.statistics, params, window), 0
-    ).sum() / jnp.maximum(counts.sum(), 1)
-    parents = losses.parent_log_likelihood(
-        task.design, data.statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent)
-    )
-    return -jnp.stack([parents.mean(), children])
+_held_out_likelihoods = devices.program("self", "held_out")(TableTask.mean_likelihoods)
 
 
 def _reviewer(
-    rng: np.random.Generator, task: TableTask, data: Data, tables: Linked, held_parents: np.ndarray, wanted: bool
-) -> Callable[[Params], Review]:
+    rng: np.random.Generator, task: TableTask, data: Data, tables: Linked, held_parents: np.ndarray
+) -> loop.Reviewer:
     """Each generator keeps its own best checkpoint, by likelihood on what was held out."""
     held_rows = np.flatnonzero(~np.asarray(data.trains))
-    if not wanted:
-        return loop.keep_latest
     owner = tables.owner[held_rows]
     starts = (
         np.unique(np.stack([owner, (held_rows - tables.offsets[owner]) // task.steps * task.steps], 1), axis=0)
@@ -163,7 +120,7 @@ def _reviewer(
     data, batch = devices.replicate((data, batch), devices.mesh(jax.local_devices()[:1]))
 
     def review(params: Params) -> Review:
-        parent, child = map(float, jax.device_get(_held_out_losses(task, data, params, batch)))
+        parent, child = (-float(x) for x in _held_out_likelihoods(task, data, params, batch, True))
         # With nothing held out, the least change from the counted start is the safe choice.
         change = {part: float(np.abs(params[part]["output"]).sum()) for part in params}
         scores = {
@@ -179,23 +136,25 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
     design, statistics = task.design, data.statistics
     slots, codes = statistics.child.interval.shape
 
-    def use_every_layer(network: networks.SequenceGenerator) -> Array:
+    def use_every_layer(network: networks.SequenceGenerator, statistics: Statistics, zeros: Array) -> Array:
         parent = network.embed_parent(
             networks.flatten(rows.features(statistics.parent, rows.no_past(statistics.parent, 1).last))
         )
         past = rows.no_past(statistics.child, 1)
-        return network(statistics.child, parent, generator.blank_memory(design, 1), past, Moment(*jnp.zeros((4, 1))))[0]
+        return network(statistics.child, parent, generator.blank_memory(design, 1), past, Moment(*zeros))[0]
 
     params = {
-        "parent": initial_parameters(rng, networks.ParentGenerator(design), statistics.parent),
-        "child": initial_parameters(rng, networks.SequenceGenerator(design, slots, codes), method=use_every_layer),
+        "parent": parameters.initial(rng, networks.ParentGenerator(design), statistics.parent),
+        "child": parameters.initial(
+            rng, networks.SequenceGenerator(design, slots, codes), statistics, np.zeros((4, 1)), method=use_every_layer
+        ),
     }
     parent = np.zeros((1, statistics.parent.interval.size + len(statistics.parent.interval)))
     sample = {"children": np.zeros((1, 1, slots * (codes + 1)))} | (
         {"parents": parent} if task.adversarial_parents else {}
     )
     moment = jax.eval_shape(lambda: networks.time_features(design, Moment(*jnp.zeros((4, 1)))))
-    return params, initial_parameters(
+    return params, parameters.initial(
         rng,
         networks.Critic(),
         sample,
@@ -203,75 +162,94 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
     )
 
 
-def _phases(config: ConfigDict, steps: int, units: int) -> tuple[Phase, ...]:
+@functools.lru_cache(16)  # So that equal fits share compiled code.
+def _assembled(task: TableTask, optimiser: Optimiser, plan: tuple[tuple[int, int, float], ...]) -> tuple[Phase, ...]:
+    reading = functools.partial(task.draw, generating=bool(task.extra_losses))
+    parts: list[Any] = [
+        ("adversarial", task.draw, task.generate, task.score),
+        (losses.SPECTRAL, task.draw, task.spectral_losses, None),
+        (losses.LIKELIHOOD, reading, task.likelihood_losses, None),
+    ]
+    return tuple(
+        Phase(name, draw, loss, optax.chain(optimiser, optax.scale(pace)), repeats, batch, critic)
+        for (name, draw, loss, critic), (repeats, batch, pace) in zip(parts, plan, strict=True)
+    )
+
+
+def _phases(config: ConfigDict, task: TableTask, units: int, optimiser: Optimiser | None) -> tuple[Phase, ...]:
+    """Adam would undo a weight on a phase's only loss, so the weight sets that phase's pace."""
     train, loss = config.train, config.loss
     # Short sequences come in larger numbers, and on a CPU rows with many hidden `units` in smaller ones.
-    factor = min(max(train.window // steps, 1), 8) * (
+    factor = min(max(train.window // task.steps, 1), 8) * (
         np.clip(FULL_BATCH_UNITS / units, 0.25, 1) if devices.on_cpu() else 1
     )
     batch, critic_batch = (devices.divisible(int(np.ceil(size * factor))) for size in (train.batch, train.critic_batch))
-    phases = (
-        Phase(loop.ADVERSARIAL, train.n_critic * (loss.adversarial > 0), critic_batch),
-        Phase(
-            losses.SPECTRAL,
-            train.n_steps_for_spec * (loss.spectral > 0 and loss.spectral_kind != "none" and steps > 3),
-            critic_batch,
-        ),
-        Phase(losses.LIKELIHOOD, train.n_likelihood * (loss.likelihood > 0), batch),
+    spectral = loss.spectral if loss.spectral_kind != "none" and task.steps > 3 else 0
+    plan = [
+        (train.n_critic, critic_batch, loss.adversarial),
+        (train.n_steps_for_spec, critic_batch, spectral),
+        (train.n_likelihood, batch, loss.likelihood),
+    ]
+    heaviest = max((weight for repeats, _, weight in plan if repeats), default=0) or 1
+    return _assembled(
+        task, optimiser or updates.adam(), tuple((n * (w > 0), size, w / heaviest) for n, size, w in plan)
     )
-    if not any(phase.repeats for phase in phases):
-        raise InputError("every loss is switched off; give config.loss.likelihood or config.loss.adversarial a weight")
-    return phases
 
 
-def fit(described: table_schema.Described, config: ConfigDict, checkpoints: Path | None = None) -> TableModel:
+def _count(
+    config: ConfigDict, encoding: Encoding, tables: Linked, parents: Slots, children: Slots
+) -> tuple[Statistics, Design]:
+    """All that is settled before the first gradient step."""
+    likelihood = config.loss.likelihood > 0
+    first = tables.first if config.model.recurrent else np.arange(len(tables.child))
+    child = counting.vocabulary(encoding.child_columns, children, first, likelihood)
+    parent = counting.vocabulary(encoding.parent_columns, parents, np.arange(len(tables.parent)), likelihood)
+    unfixed = np.full((len(children.codes), 1), -1, np.int8)
+    statistics = Statistics(parent, child, _gap_table(encoding, child.interval.shape[1]), unfixed)
+    design = _design(config, encoding, tables, statistics, windows.sequences(statistics, tables, parents, children))
+    if design.stamped:
+        inside = (tables.ticks >= 0) & (tables.ticks <= design.span) & likelihood
+        statistics = statistics._replace(
+            fixed_by_date=counting.fixed_by_date(children.codes[:, inside], tables.ticks[inside], design.span)
+            if likelihood
+            else np.tile(unfixed, design.span + 2)
+        )
+    return statistics, design
+
+
+def fit(
+    described: table_schema.Described, config: ConfigDict, choices: Choices, checkpoints: Path | None = None
+) -> TableModel:
     """`fit_tables` for linked tables. With a `checkpoints` folder, an interrupted fit resumes."""
-    rng, likelihood = np.random.default_rng(config.seed), config.loss.likelihood > 0
     described.schema.check_answered()
+    rng, start = np.random.default_rng(config.seed), choices.start
     tables, last = encodings.in_shared_period(described.tables, config.data.min_parents)
     encoding = encodings.fit(tables, described.schema, last, config, rng)
+    encoding = encodings.reused(start.encoding, encoding) if start else encoding
     parents, children = encodings.encode(encoding, tables)
     if encoding.keyless:
         tables, parents, children = _with_keyless(rng, encoding, tables, parents, children)
     parents, children = counting.fill_withheld(parents, rng), counting.fill_withheld(children, rng)
-    first = tables.first if config.model.recurrent else np.arange(len(tables.child))
-    child_vocabulary = counting.vocabulary(encoding.child_columns, children, first, likelihood)
-    parent_vocabulary = counting.vocabulary(encoding.parent_columns, parents, np.arange(len(tables.parent)), likelihood)
-    statistics = Statistics(
-        parent_vocabulary,
-        child_vocabulary,
-        _gap_table(encoding, child_vocabulary.interval.shape[1]),
-        np.full((len(children.codes), 1), -1, np.int8),
+    statistics, design = (
+        (start.statistics, start.design) if start else _count(config, encoding, tables, parents, children)
     )
-    sequences = windows.sequences(statistics, tables, parents, children)
-    design = _design(config, encoding, tables, statistics, sequences)
-    if design.stamped:
-        fixed = counting.fixed_by_date(
-            children.codes,
-            np.where(tables.ticks < 0, design.span + 1, tables.ticks.clip(max=design.span + 1)),
-            design.span,
-        )
-        fixed[:, -1] = -1
-        statistics = statistics._replace(fixed_by_date=fixed if likelihood else np.full_like(fixed, -1))
 
     held_parents, held_rows = _hold_out(rng, tables, config.train.validation)
     pools = (tables.owner[~held_rows].astype(np.int32), np.flatnonzero(~held_parents).astype(np.int32))
-    data = Data(statistics, sequences, ~held_rows, *pools)
+    data = Data(statistics, windows.sequences(statistics, tables, parents, children), ~held_rows, *pools)
     usual = int(np.quantile(tables.lengths[tables.owner], 0.9))
-    task = TableTask(
-        design,
-        usual if usual <= 1.5 * config.train.window else config.train.window,
-        config.loss.spectral_kind,
-        not likelihood,
-    )
+    steps = usual if usual <= 1.5 * config.train.window else config.train.window
+    task = TableTask(design, steps, config.loss.spectral_kind, not config.loss.likelihood, choices.losses)
     rates = loop.rates_from(config, default_steps=int(np.clip(2.5 * np.sqrt(children.codes[:10].size), 600, 3000)))
+    params, critic = _starting_parameters(rng, task, data)
+    selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
     params, history = loop.train(
-        task,
-        _phases(config, task.steps, len(children.codes) * design.width),
-        wgan.init(*_starting_parameters(rng, task, data)),
+        _phases(config, task, len(children.codes) * design.width, choices.optimiser),
+        start.params if start else params,
+        critic,
         data,
         rates,
-        _reviewer(rng, task, data, tables, held_parents, config.train.validation > 0),
+        _reviewer(rng, task, data, tables, held_parents) if selects else loop.keep_latest,
         seed=config.seed,
         patience=max(rates.steps // 2, 300),
         checkpoint=checkpoints and checkpoints / "training",
@@ -281,6 +259,7 @@ def fit(described: table_schema.Described, config: ConfigDict, checkpoints: Path
         "history": history,
         "parents": len(described.tables.parent),
         "schema": described.schema.to_json(),
+        "frames": described.frames,
         "format": described.format and described.format._asdict(),
     }
     return TableModel(statistics, params, encoding, design, saved_models.Notes(notes))

@@ -10,7 +10,7 @@ from fmd_jax.arrays import Leaf
 from fmd_jax.tables import networks, rows
 from fmd_jax.tables.networks import Design, Moment
 from fmd_jax.tables.rows import Past, Row, Vocabulary
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
 
 
 class Gaps(NamedTuple):

@@ -15,8 +15,10 @@ from fmd_jax.tables import generator, networks, rows, windows
 from fmd_jax.tables.generator import Statistics
 from fmd_jax.tables.networks import Critic, Design
 from fmd_jax.tables.windows import Sequences, Window
-from fmd_jax.training.loop import Phase
-from fmd_jax.training.wgan import Contest, Losses, Params
+from fmd_jax.training.choices import NamedLosses
+from fmd_jax.training.parameters import Params
+from fmd_jax.training.updates import Losses
+from fmd_jax.training.wgan import CriticBatch
 
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
 PARENT_PRIOR = 0.02
@@ -106,18 +108,16 @@ class TableTask:
     steps: int
     spectral_kind: str
     adversarial_parents: bool
+    extra_losses: NamedLosses = ()
 
-    def draw(self, key: PRNGKeyArray, data: Data, phase: Phase) -> Batch:
+    def draw(self, key: PRNGKeyArray, data: Data, size: int, generating: bool = True) -> Batch:
         """Every row is equally likely to be in a window, or somewhat less so near the ends of a long sequence."""
-        shapes = [(3,)]
-        if phase.name != LIKELIHOOD:
-            (slots, codes), (parent_slots, parent_codes) = (
-                data.statistics.child.interval.shape,
-                data.statistics.parent.interval.shape,
-            )
-            shapes += [(self.steps, slots, codes + 3), (parent_slots, parent_codes + 3)]
+        (slots, codes), (parent_slots, parent_codes) = (
+            x.interval.shape for x in (data.statistics.child, data.statistics.parent)
+        )
+        shapes = [(3,), *[(self.steps, slots, codes + 3), (parent_slots, parent_codes + 3)] * generating]
         sizes = np.cumsum([math.prod(shape) for shape in shapes])
-        parts = jnp.split(jax.random.uniform(key, (phase.batch, sizes[-1])), sizes[:-1], 1)
+        parts = jnp.split(jax.random.uniform(key, (size, sizes[-1])), sizes[:-1], 1)
         picks, *uniforms = (part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True))
 
         def pick(pool: Array, uniform: Array) -> Array:
@@ -141,7 +141,8 @@ class TableTask:
         )
         return window, window._replace(trace=trace), uniform.transpose(1, 2, 0, 3).reshape(*uniform.shape[1:3], -1)
 
-    def _spectral_loss(self, data: Data, params: Params, batch: Batch) -> Float[Array, ""]:
+    def spectral_losses(self, data: Data, params: Params, batch: Batch) -> Losses:
+        """The paper's spectral phase."""
         vocabulary, (real, fake, _) = data.statistics.child, self._roll_out(data, params, batch)
         views = jnp.stack(
             [_batch_first(rows.critic_view(vocabulary, side.trace.row), real.valid) for side in (real, fake)]
@@ -153,31 +154,34 @@ class TableTask:
             else envelopes(views, real.valid.T)
         )
         likelihood = jnp.where(fake.valid, child_log_likelihood(self.design, data.statistics, params, fake), 0).sum(0)
-        return spectral_loss(spectra[0], spectra[1], categories, likelihood)
-
-    def losses(self, phase: Phase, data: Data, params: Params, batch: Batch) -> Losses:
-        """The likelihood phase, or the paper's spectral one."""
-        design, statistics = self.design, data.statistics
-        if phase.name == SPECTRAL:
-            return {SPECTRAL: self._spectral_loss(data, params, batch)}
-        window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
-        counts = window.valid & data.trains[window.place]
-        children = jnp.where(counts, child_log_likelihood(design, statistics, params, window), 0).sum() / jnp.maximum(
-            counts.sum(), 1
+        return {SPECTRAL: spectral_loss(spectra[0], spectra[1], categories, likelihood)} | self._extra(
+            data, params, batch
         )
+
+    def _extra(self, data: Data, params: Params, batch: Batch) -> Losses:
+        return self.generate(data, params, batch).losses if self.extra_losses else {}
+
+    def mean_likelihoods(self, data: Data, params: Params, batch: Batch, held_out: bool = False) -> tuple[Array, Array]:
+        """Of a parent and of a child row, over the rows that train or over those `held_out`."""
+        design, statistics = self.design, data.statistics
+        window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
+        counts = window.valid & (data.trains[window.place] != held_out)
+        children = jnp.where(counts, child_log_likelihood(design, statistics, params, window), 0)
         parents = parent_log_likelihood(
             design, statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent)
         )
+        return parents.mean(), children.sum() / jnp.maximum(counts.sum(), 1)
+
+    def likelihood_losses(self, data: Data, params: Params, batch: Batch) -> Losses:
+        """The likelihood phase."""
+        (parents, children), statistics = self.mean_likelihoods(data, params, batch), data.statistics
         # A prior on the parent's influence: with few parents and many attributes, those would serve as names.
         influence = sum((params["child"][layer]["kernel"] ** 2).sum() for layer in ("parent_in", "parent_out"))
         # Adam undoes the factor on the parents; it only keeps their noisier gradient from deciding the clipping.
-        return {
-            LIKELIHOOD: -children
-            - 0.05 * parents.mean()
-            + PARENT_PRIOR * influence * len(statistics.parent.interval) / len(data.parent_pool)
-        }
+        prior = PARENT_PRIOR * influence * len(statistics.parent.interval) / len(data.parent_pool)
+        return {LIKELIHOOD: prior - children - 0.05 * parents} | self._extra(data, params, batch)
 
-    def generate(self, data: Data, params: Params, batch: Batch) -> Contest:
+    def generate(self, data: Data, params: Params, batch: Batch) -> CriticBatch:
         """Real and generated children of the same real parents. Gradients reach each row's own draw only."""
         design, statistics = self.design, data.statistics
         window, generated, uniform = self._roll_out(data, params, batch)
@@ -206,7 +210,8 @@ class TableTask:
             "moment": networks.time_features(design, window.trace.moment).reshape(-1, *window.valid.shape).T,
             "valid": window.valid.T,
         }
-        return Contest(real, fake, condition, {})
+        extra = {name: jnp.mean(loss(fake["children"], real["children"])) for name, loss in self.extra_losses}
+        return CriticBatch(real, fake, condition, extra)
 
     def score(
         self, data: Data, critic: Params, sample: dict[str, Array], condition: dict[str, Array]

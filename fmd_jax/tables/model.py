@@ -20,7 +20,7 @@ from fmd_jax.tables.encoding import Encoding
 from fmd_jax.tables.generator import Gaps, Statistics
 from fmd_jax.tables.networks import Design
 from fmd_jax.tables.rows import Vocabulary
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]
 CELLS_PER_BLOCK = 8_000_000
@@ -179,8 +179,10 @@ class TableModel:
         saved_models.save(path, "tables", self, {**static, "notes": dict(self.notes)})
 
 
-def restore(arrays: dict[str, Any], stored: dict[str, Any]) -> TableModel:
+def restore(arrays: dict[str, Any], stored: dict[str, Any], denoiser: Any = None) -> TableModel:
     """The inverse of `TableModel.save`."""
+    if denoiser is not None:
+        raise InputError("a table model has no denoiser; leave denoiser= out")
     counted, design = arrays["statistics"], stored["design"]
     statistics = Statistics(
         Vocabulary(**counted["parent"]),

@@ -12,6 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 from fmd_jax.arrays import Leaf
 from fmd_jax.tables import rows
 from fmd_jax.tables.rows import Past, Vocabulary
+from fmd_jax.training import parameters
+from fmd_jax.training.layers import dense
 
 # A tick is in few windows, so its embedding must learn faster than the weights that all rows train.
 STAMP_GAIN = 4.0
@@ -47,17 +49,6 @@ class Moment(NamedTuple):
     number: Int[Leaf, " row"]
     rows_left: Int[Leaf, " row"]
     ticks_left: Float[Leaf, " row"]
-
-
-class Mix(nn.Module):
-    """A dense layer on the first axis."""
-
-    features: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "input row"]) -> Float[Array, "features row"]:
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (len(x), self.features))
-        return kernel.T @ x + self.param("bias", nn.initializers.zeros, (self.features, 1))
 
 
 def flatten(x: Float[Array, "slot feature row"]) -> Float[Array, "slot*feature row"]:
@@ -108,11 +99,11 @@ class SequenceGenerator(nn.Module):
     def setup(self) -> None:
         """Declare the layers."""
         width = self.design.width
-        self.parent_in, self.parent_out, self.past_in = Mix(width), Mix(width), Mix(width)
-        self.gates, self.recall = Mix(2 * (width // 2)), Mix(width)
+        self.parent_in, self.parent_out, self.past_in = dense(width), dense(width), dense(width)
+        self.gates, self.recall = dense(2 * (width // 2)), dense(width)
         self.weights = rows.declare_weights(self, self.slots, self.codes, width)
         if self.design.stamped:
-            self.stamps = self.param("stamps", nn.initializers.zeros, (self.design.span + 2, width))
+            self.stamps = self.param("stamps", parameters.zeros, (self.design.span + 2, width))
 
     def row_weights(self) -> rows.Weights:
         """The parameters of the row itself."""
@@ -120,8 +111,8 @@ class SequenceGenerator(nn.Module):
 
     def embed_parent(self, parent: Float[Array, "feature batch"]) -> Float[Array, "width batch"]:
         """The parent's share of every row's context."""
-        first = self.parent_in(parent)
-        return first + self.parent_out(nn.silu(first))
+        first = self.parent_in(parent.T)
+        return (first + self.parent_out(nn.silu(first))).T
 
     def __call__(
         self,
@@ -140,10 +131,10 @@ class SequenceGenerator(nn.Module):
         inputs = [time_features(self.design, moment), past.mean]
         for row in (past.last, past.seasonal) if self.design.season else (past.last,):
             inputs += [flatten(rows.one_hot(row.code, self.codes)), row.level]
-        hidden = self.past_in(jnp.concatenate(inputs)) + jnp.tile(parent, steps)
+        hidden = self.past_in(jnp.concatenate(inputs).T).T + jnp.tile(parent, steps)
         if self.design.stamped:
             hidden += STAMP_GAIN * self.stamps[stamp_index(self.design, moment)].T
-        gate, news = jnp.split(self.gates(nn.silu(hidden)), 2)
+        gate, news = jnp.split(self.gates(nn.silu(hidden).T).T, 2)
         # The units start with memories from one row to some thirty.
         gate = nn.sigmoid(gate - np.linspace(-1, 3.5, len(gate), dtype=np.float32)[:, None])
         gate = gate if valid is None else gate * valid.ravel()
@@ -155,7 +146,7 @@ class SequenceGenerator(nn.Module):
         memory, memories = jax.lax.scan(
             remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (gate, news))
         )
-        return hidden + self.recall(memories.swapaxes(0, 1).reshape(len(gate), -1)), memory
+        return hidden + self.recall(memories.swapaxes(0, 1).reshape(len(gate), -1).T).T, memory
 
 
 class Critic(nn.Module):
@@ -168,11 +159,11 @@ class Critic(nn.Module):
         """`sample` and `condition` have the batch first, as the WGAN-GP step needs."""
         children, valid = sample["children"], condition["valid"]
         earlier = jnp.pad(children, ((0, 0), (1, 0), (0, 0)))[:, :-1]
-        hidden = nn.Dense(self.width)(jnp.concatenate([children, earlier, condition["moment"]], -1))
-        hidden = nn.leaky_relu(hidden + nn.Dense(self.width)(condition["parent"])[:, None], 0.2)
-        scores = nn.Dense(1)(nn.leaky_relu(nn.Dense(self.width)(hidden), 0.2))[..., 0]
+        hidden = dense(self.width)(jnp.concatenate([children, earlier, condition["moment"]], -1))
+        hidden = nn.leaky_relu(hidden + dense(self.width)(condition["parent"])[:, None], 0.2)
+        scores = dense(1)(nn.leaky_relu(dense(self.width)(hidden), 0.2))[..., 0]
         # Divided by the root, the sum has a slope near 1 at any length, as the penalty wants.
         total = (scores * valid).sum(1) * jax.lax.rsqrt(jnp.maximum(valid.sum(1), 1.0))
         if "parents" in sample:
-            total += nn.Dense(1)(nn.leaky_relu(nn.Dense(self.width)(sample["parents"]), 0.2))[:, 0]
+            total += dense(1)(nn.leaky_relu(dense(self.width)(sample["parents"]), 0.2))[:, 0]
         return total

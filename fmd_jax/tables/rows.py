@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from fmd_jax.arrays import Leaf
 from fmd_jax.tables.numeric import LOGISTIC_SPREAD
+from fmd_jax.training import parameters
 
 IMPOSSIBLE = -1e4
 FORBIDDEN = -40.0
@@ -78,10 +79,10 @@ class Law(NamedTuple):
 
 def declare_weights(module: nn.Module, slots: int, codes: int, width: int) -> Weights:
     """The parameters of a row, as part of `module`."""
-    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS, nn.initializers.zeros
+    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS, parameters.zeros
     return Weights(
-        module.param("embedding", nn.initializers.normal(0.2), (slots, width, codes + 1)),
-        module.param("slot_embedding", nn.initializers.normal(0.2), (slots, width, 1)),
+        module.param("embedding", parameters.normal(0.2), (slots, width, codes + 1)),
+        module.param("slot_embedding", parameters.normal(0.2), (slots, width, 1)),
         module.param("output", zeros, (slots, outputs, width)),
         module.param("output_bias", zeros, (slots, outputs, 1)),
     )

@@ -14,7 +14,7 @@ from fmd_jax.tables.networks import Design, Moment
 from fmd_jax.tables.rows import Row
 from fmd_jax.tables.windows import Sequences
 from fmd_jax.training import devices
-from fmd_jax.training.wgan import Params
+from fmd_jax.training.parameters import Params
 
 PARENTS_AT_ONCE = 2048
 CANDIDATES = 64

@@ -1,6 +1,7 @@
 """Small building blocks of the networks. Convolutions are matrix products, which XLA runs best on a CPU."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,18 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Inexact
 
+from fmd_jax.training import parameters
 
-class Linear(nn.Module):
-    """A dense layer as one two-dimensional product, whose gradient then needs no transposed copies."""
 
-    features: int
-    bias: bool = True
+def _flat_product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return (x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[1])
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch features"]:
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
-        y = (x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1]) @ kernel).reshape(*x.shape[:-1], self.features)
-        return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.bias else y
+
+def dense(features: int, name: str | None = None, bias: bool = True, silent: bool = False) -> nn.Dense:
+    """Flax's layer as one two-dimensional product, whose gradient needs no copies. A `silent` one starts at zero."""
+    start = parameters.zeros if silent else parameters.normal()
+    return nn.Dense(features, bias, kernel_init=start, bias_init=parameters.zeros, dot_general=_flat_product, name=name)
 
 
 def neighbours(

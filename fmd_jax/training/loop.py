@@ -1,4 +1,4 @@
-"""The one training loop: compiled rounds on the device, and reviews between them on the host."""
+"""The one training loop: compiled rounds of phases on the device, and reviews between them on the host."""
 
 import dataclasses
 import functools
@@ -6,66 +6,59 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import tqdm.auto
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from ml_collections import ConfigDict
 
 from fmd_jax import files
 from fmd_jax.data import checkpoints
-from fmd_jax.errors import TrainingError
-from fmd_jax.training import devices, wgan
-from fmd_jax.training.wgan import Contest, Losses, Params, Rates, State
+from fmd_jax.errors import InputError, TrainingError
+from fmd_jax.training import devices, updates, wgan
+from fmd_jax.training.parameters import Params
+from fmd_jax.training.updates import Losses, Optimiser, Rates, State
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
-ADVERSARIAL = "adversarial"
 History = list[dict[str, float]]
 
 
-class Task(Protocol):
-    """A model's side of training. It must be hashable: equal tasks share compiled code."""
-
-    def draw(self, key: PRNGKeyArray, data: PyTree, phase: "Phase") -> PyTree:
-        """A batch with all its randomness; every leaf has a leading axis of `phase.batch`."""
-
-    def losses(self, phase: "Phase", data: PyTree, params: Params, batch: PyTree) -> Losses:
-        """The generator's losses in a phase without the critic."""
-
-
-class AdversarialTask(Task, Protocol):
-    """A task that can have an ADVERSARIAL phase."""
-
-    def generate(self, data: PyTree, params: Params, batch: PyTree) -> Contest:
-        """The generator's move in the adversarial phase."""
-
-    def score(self, data: PyTree, critic: Params, sample: PyTree, condition: PyTree) -> Float[Array, " batch"]:
-        """The critic."""
-
-
 class Phase(NamedTuple):
-    """Part of a round: `repeats` generator updates or, if ADVERSARIAL, that many critic updates and then one."""
+    """Part of a round: `repeats` updates of the generator on `loss`, with an optimiser state of its own.
+
+    `draw(key, data, batch)` gives a batch with all its randomness, and `loss(data, params, batch)` named losses.
+    With a `critic(data, params, sample, condition)`, `loss` gives a `CriticBatch`, and the critic has `repeats`
+    updates before the generator's one. Equal phases share compiled code.
+    """
 
     name: str
+    draw: Callable[[PRNGKeyArray, PyTree, int], PyTree]
+    loss: Callable[[PyTree, Params, PyTree], Any]
+    optimiser: Optimiser
     repeats: int
     batch: int
+    critic: Callable[[PyTree, Params, PyTree, PyTree], Array] | None = None
 
 
 class Review(NamedTuple):
     """The host's view of the averaged generator.
 
     For each top-level part of the parameters, the latest version whose score is within `tolerance` of the
-    lowest is kept. `figures` go into the history.
+    lowest is kept. Without scores it is rejected, and `objection` says why. `figures` go into the history.
     """
 
     scores: dict[str, float]
     figures: dict[str, float]
     stop: bool = False
     tolerance: float = 0.0
+    objection: str = ""
+
+
+Reviewer = Callable[[Params], Review]
 
 
 def keep_latest(params: Params) -> Review:
@@ -81,6 +74,17 @@ class _Progress:
     history: History = dataclasses.field(default_factory=list)
     stopped: bool = False
     accepted: bool = False
+    objection: str = ""
+
+    def record(self, step: int, losses: dict[str, float], verdict: Review, patience: float) -> list[str]:
+        """Enter a review; return the parts that it makes the best so far."""
+        self.best_scores |= {part: min(x, self.best_scores.get(part, x)) for part, x in verdict.scores.items()}
+        better = [part for part, x in verdict.scores.items() if x <= self.best_scores[part] + verdict.tolerance]
+        self.improved_at = step if better else self.improved_at
+        self.history.append({"step": step, **losses, **verdict.figures})
+        self.stopped = step > 0 and (verdict.stop or step - self.improved_at >= patience)
+        self.accepted, self.objection = self.accepted or (step > 0 and not verdict.objection), verdict.objection
+        return better
 
 
 def rates_from(config: ConfigDict, default_steps: int) -> Rates:
@@ -92,41 +96,36 @@ def rates_from(config: ConfigDict, default_steps: int) -> Rates:
     )
 
 
-@devices.program("task", "phases", "mesh")
+def _run_phase(
+    phase: Phase, mesh: Mesh, key: PRNGKeyArray, data: PyTree, rates: Rates, state: State
+) -> tuple[State, Losses]:
+    def update(state: State, _: None) -> tuple[State, Losses]:
+        batch = devices.split_batch(phase.draw(jax.random.fold_in(key, state.step), data, phase.batch), mesh)
+        return updates.generator_step(state, rates, lambda p: phase.loss(data, p, batch), phase.name, phase.optimiser)
+
+    if not phase.critic:
+        return jax.lax.scan(update, state, length=phase.repeats)
+    draw_key, mix_key = jax.random.split(jax.random.fold_in(key, state.step))
+    flat = phase.draw(draw_key, data, phase.repeats * phase.batch)
+    batches = jax.tree.map(lambda x: x.reshape(phase.batch, phase.repeats, *x.shape[1:]).swapaxes(0, 1), flat)
+    batches, mix = devices.split_batch((batches, jax.random.uniform(mix_key, (phase.repeats, phase.batch))), mesh, 1)
+    generate, score = functools.partial(phase.loss, data), functools.partial(phase.critic, data)
+    return wgan.wgan_gp_step(
+        state, batches, mix, rates, generate=generate, score=score, name=phase.name, optimiser=phase.optimiser
+    )
+
+
+@devices.program("phases", "mesh")
 def run_rounds(
-    task: AdversarialTask,
-    phases: tuple[Phase, ...],
-    mesh: Mesh,
-    seed: Array,
-    state: State,
-    data: PyTree,
-    rates: Rates,
-    count: Array,
+    phases: tuple[Phase, ...], mesh: Mesh, seed: Array, state: State, data: PyTree, rates: Rates, count: Array
 ) -> tuple[State, Losses]:
     """`count` rounds, and their mean losses. Randomness depends on seed and step alone, so a run can resume."""
-
-    def adversarial(phase: Phase, state: State) -> tuple[State, Losses]:
-        draw_key, mix_key = jax.random.split(jax.random.fold_in(devices.key(seed), state.step))
-        flat = task.draw(draw_key, data, phase._replace(batch=phase.repeats * phase.batch))
-        batches = jax.tree.map(lambda x: x.reshape(phase.batch, phase.repeats, *x.shape[1:]).swapaxes(0, 1), flat)
-        batches, mix = devices.split_batch(
-            (batches, jax.random.uniform(mix_key, (phase.repeats, phase.batch))), mesh, 1
-        )
-        generate, score = functools.partial(task.generate, data), functools.partial(task.score, data)
-        return wgan.wgan_gp_step(state, batches, mix, rates, generate=generate, score=score)
-
-    def plain(phase: Phase, state: State, _: None) -> tuple[State, Losses]:
-        batch = devices.split_batch(task.draw(jax.random.fold_in(devices.key(seed), state.step), data, phase), mesh)
-        return wgan.generator_step(state, batch, rates, losses=functools.partial(task.losses, phase, data))
 
     @jax.jit  # Traced once, though called for its shapes and again in the loop.
     def one_round(state: State) -> tuple[State, Losses]:
         losses: Losses = {}
         for phase in phases:
-            if phase.name == ADVERSARIAL:
-                state, found = adversarial(phase, state)
-            else:
-                state, found = jax.lax.scan(functools.partial(plain, phase), state, length=phase.repeats)
+            state, found = _run_phase(phase, mesh, devices.key(seed), data, rates, state)
             losses = jax.tree.map(jnp.mean, found) | losses
         return state, losses
 
@@ -139,20 +138,29 @@ def run_rounds(
     return jax.lax.with_sharding_constraint((state, losses), jax.NamedSharding(mesh, jax.P()))
 
 
+def _resumed(checkpoint: Path | None, fresh: tuple[State, Params]) -> tuple[tuple[State, Params], _Progress] | None:
+    """A checkpoint of an earlier format is passed over: its state is that of other code."""
+    if checkpoint:
+        files.recover(checkpoint)
+    stored = checkpoints.read(checkpoint) if checkpoint and checkpoint.exists() else None
+    if stored is None or stored.version != checkpoints.FORMAT_VERSION:
+        return None
+    return jax.tree.unflatten(jax.tree.structure(fresh), stored.arrays.values()), _Progress(**stored.description)
+
+
 def train(
-    task: Task,
-    phases: tuple[Phase, ...],
-    state: State,
+    phases: Sequence[Phase],
+    generator: Params,
+    critic: Params,
     data: PyTree,
     rates: Rates,
-    review: Callable[[Params], Review] = keep_latest,
+    review: Reviewer = keep_latest,
     *,
     seed: int,
     over: Sequence[jax.Device] | None = None,
     patience: float = math.inf,
     checkpoint: Path | None = None,
     label: str = "training",
-    rejection: str = "every checkpoint was rejected",
 ) -> tuple[Params, History]:
     """Train for `rates.steps` generator updates, rounded up to whole rounds; return the best parameters.
 
@@ -161,9 +169,14 @@ def train(
     saved and gives what an unbroken call gives.
     """
     phases = tuple(phase for phase in phases if phase.repeats)
-    per_round = sum(1 if phase.name == ADVERSARIAL else phase.repeats for phase in phases)
-    total = -(-rates.steps // per_round)
-    best, progress = dict(state.average), _Progress()
+    if not phases:
+        raise InputError("every phase of training is switched off; give a loss a weight and some updates")
+    optimisers = {phase.name: phase.optimiser for phase in phases}
+    optimisers |= {"critic": wgan.critic_optimiser()} if any(phase.critic for phase in phases) else {}
+    per_round = sum(1 if phase.critic else phase.repeats for phase in phases)
+    total, fewest = -(-rates.steps // per_round), max(32 // per_round, 1)
+    fresh = updates.start(generator, critic, optimisers), dict(generator)
+    (state, best), progress = _resumed(checkpoint, fresh) or (fresh, _Progress())
 
     def take_stock(losses: dict[str, float]) -> None:
         step, average = progress.rounds * per_round, jax.device_get(state.average)
@@ -171,47 +184,28 @@ def train(
             raise TrainingError(
                 f"the {broken[0]} loss stopped being finite before step {step}; lower config.train.learning_rate"
             )
-        verdict = review(average)
-        for part, score in verdict.scores.items():
-            progress.best_scores[part] = min(score, progress.best_scores.get(part, math.inf))
-            if score <= progress.best_scores[part] + verdict.tolerance:
-                best[part], progress.improved_at = average[part], step
-        progress.accepted |= step > 0 and bool(verdict.scores)
-        progress.history.append({"step": step, **losses, **verdict.figures})
-        progress.stopped = step > 0 and (verdict.stop or step - progress.improved_at >= patience)
+        best.update({part: average[part] for part in progress.record(step, losses, review(average), patience)})
 
-    if checkpoint:
-        files.recover(checkpoint)
-    stored = checkpoints.read(checkpoint) if checkpoint and checkpoint.exists() else None
-    if stored and stored.version == checkpoints.FORMAT_VERSION:
-        state, best = jax.tree.unflatten(jax.tree.structure((state, best)), stored.arrays.values())
-        progress = _Progress(**stored.description)
-    else:
+    if not progress.history:
         take_stock({})
-    mesh = devices.mesh(over or jax.devices())
-    traced = jax.tree.map(np.float32, rates)
-    state, data, traced, device_seed = devices.replicate((state, data, traced, np.uint32(seed)), mesh)
-    saved_at = time.monotonic()
-    quiet = None if devices.is_writer() else True
+    mesh, saved_at = devices.mesh(over or jax.devices()), time.monotonic()
+    state, data, traced, device_seed = devices.replicate(
+        (state, data, jax.tree.map(np.float32, rates), np.uint32(seed)), mesh
+    )
+    quiet, done = None if devices.is_writer() else True, progress.rounds * per_round
     with tqdm.auto.tqdm(
-        desc=label,
-        total=total * per_round,
-        initial=progress.rounds * per_round,
-        unit="step",
-        leave=False,
-        disable=quiet,
+        desc=label, total=total * per_round, initial=done, unit="step", leave=False, disable=quiet
     ) as bar:
         while progress.rounds < total and not progress.stopped:
             # Reviews are dense at first, when tiny data sets are already learnt by heart.
-            count = np.clip(progress.rounds // 3, max(32 // per_round, 1), max(total // 20, 32 // per_round, 1))
-            count = min(count, total - progress.rounds)
-            state, losses = run_rounds(task, phases, mesh, device_seed, state, data, traced, np.int32(count))
-            progress.rounds += int(count)
+            count = min(max(min(progress.rounds // 3, total // 20), fewest), total - progress.rounds)
+            state, losses = run_rounds(phases, mesh, device_seed, state, data, traced, np.int32(count))
+            progress.rounds += count
             take_stock({name: float(value) for name, value in jax.device_get(losses).items()})
             bar.update(count * per_round)
             if checkpoint and devices.is_writer() and time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
                 checkpoints.write(checkpoint, checkpoints.named_leaves((state, best)), dataclasses.asdict(progress))
                 saved_at = time.monotonic()
     if not progress.accepted:
-        raise TrainingError(rejection)
+        raise TrainingError(progress.objection)
     return best, progress.history

@@ -1,27 +1,37 @@
-"""Starting values for the parameters of a Flax module, drawn on the host."""
+"""Starting values for the parameters of a Flax module."""
 
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+from jaxtyping import Array, PRNGKeyArray
 
-from fmd_jax.training.wgan import Params
+from fmd_jax.training import devices
+
+Params = dict[str, Any]
 
 
-def initial_parameters(rng: np.random.Generator, module: nn.Module, *inputs: Any, method: Any = None) -> Params:
-    """Parameters for `module(*inputs)`, without compiling one random program for each of them.
+def normal(spread: float | None = None) -> nn.initializers.Initializer:
+    """Flax's `normal`, by default with LeCun's spread. It draws on the host, which spares a program for each shape."""
 
-    The name decides: "kernel" is LeCun normal, "embedding" is small and normal, "scale" is one, and all
-    else is zero, as is every parameter of a layer whose name ends in "zero".
-    """
+    def initialiser(key: PRNGKeyArray, shape: Any, dtype: Any = np.float32) -> Array:
+        scale = max(np.prod(shape[:-1]), 1) ** -0.5 if spread is None else spread
+        if isinstance(key, jax.core.Tracer):
+            return nn.initializers.normal(scale)(key, shape, dtype)
+        return np.random.default_rng(np.asarray(jax.random.key_data(key))).normal(0, scale, shape).astype(dtype)
 
-    def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-        *layers, name = (str(part.key) for part in path)
-        if name.endswith(("kernel", "embedding")) and not (layers and layers[-1].endswith("zero")):
-            spread = max(np.prod(leaf.shape[:-1]), 1) ** -0.5 if name.endswith("kernel") else 0.2
-            return rng.normal(0, spread, leaf.shape).astype(np.float32)
-        return np.full(leaf.shape, name == "scale", np.float32)
+    return initialiser  # type: ignore[return-value]
 
-    shapes = jax.eval_shape(lambda *values: module.init(jax.random.key(0), *values, method=method), *inputs)
-    return jax.tree.map_with_path(draw, shapes["params"])
+
+def zeros(key: PRNGKeyArray, shape: Any, dtype: Any = np.float32, *_: Any) -> Any:
+    """Flax's `zeros`, on the host."""
+    return np.zeros(shape, dtype)
+
+
+def initial(rng: np.random.Generator, module: nn.Module, *inputs: Any, method: Any = None) -> Params:
+    """Parameters for `module(*inputs)`, from its own initialisers. The inputs only give their shapes."""
+    with devices.enable_x64(False):
+        shapes = jax.eval_shape(lambda: inputs)
+        variables = module.lazy_init(devices.key(rng.integers(2**31)), *shapes, method=method)
+    return jax.device_get(dict(variables).get("params", {}))

@@ -93,6 +93,9 @@ def from_format_1(arrays: Json, stored: Json) -> None:
     stored["encoding"] = stored.pop("schema")
     encoding, notes = stored["encoding"], stored["notes"]
     least, ranks = notes["config"]["data"]["min_parents"], notes["config"]["model"]["ranks"]
+    for layer in arrays["params"]["child"].values():
+        if isinstance(layer, dict):
+            layer["bias"] = layer["bias"][:, 0]
     _clock(encoding["clock"])
     for column in (column for part in ("parent", "lifted", "child", "keys") for column in encoding[part]):
         _column(column, least, ranks)
