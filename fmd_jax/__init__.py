@@ -7,7 +7,7 @@ from fmd_jax.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from fmd_jax import config, spectral
-    from fmd_jax.evaluation.entry import evaluate
+    from fmd_jax.evaluation.entry import evaluate, report
     from fmd_jax.fitting import fit_series, fit_tables
     from fmd_jax.loading import load
     from fmd_jax.schema.entry import infer_schema
@@ -26,12 +26,14 @@ __all__ = [
     "load",
     "read_series",
     "read_table",
+    "report",
     "spectral",
 ]
 
 # Imported on first use, so that nobody waits for the parts that they do not need.
 _HOMES = {
     "evaluate": "evaluation.entry",
+    "report": "evaluation.entry",
     "fit_series": "fitting",
     "fit_tables": "fitting",
     "load": "loading",

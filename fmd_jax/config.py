@@ -90,7 +90,9 @@ def tables() -> ConfigDict:
             "kind": "tables",
             "seed": 0,
             "data": {
-                **dict.fromkeys(("parent", "child", "key", "types", "public", "chain", *_READING), ""),
+                **dict.fromkeys(
+                    ("parent", "child", "key", "types", "public", "test", "target", "chain", *_READING), ""
+                ),
                 "min_parents": 3,
                 "parents": 500,
                 "steps": 128,

@@ -13,6 +13,7 @@
 Any field of the config can be set as --config.FIELD=VALUE, such as --config.seed=1.
 """
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,8 @@ def _overridden(base: ConfigDict, arguments: list[str]) -> ConfigDict:
 def _run(arguments: list[str]) -> None:
     given: Any = _define_flags()
     rest = given(arguments, known_only=True)[1:]
+    # Some releases of XLA log a false alarm for each cached program. Its real errors are raised.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from fmd_jax.jobs import modes
     from fmd_jax.training import devices
 

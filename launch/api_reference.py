@@ -12,7 +12,7 @@ SHOWN = {
     "schema.entry": "",
     "schema.series_files": "read_series",
     "schema.typed_tables": "read_table",
-    "evaluation.entry": "evaluate",
+    "evaluation.entry": "",
     "schema.description": "Schema Column",
     "series.model": "SeriesModel",
     "tables.model": "TableModel",

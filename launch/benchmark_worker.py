@@ -27,6 +27,7 @@ def main(changes: dict[str, Any], out: Path, option: str = "") -> None:
     import numpy as np
 
     import fmd_jax
+    from fmd_jax.jobs import modes
 
     config = fmd_jax.config.override(
         fmd_jax.config.find(changes["kind"]), changes | ({"sample.steps": 1} if option == "one-step" else {})
@@ -47,7 +48,7 @@ def main(changes: dict[str, Any], out: Path, option: str = "") -> None:
         else:
             stage("impute", lambda: model.extend(job.tables.child[:50_000], 8))
             stage("evaluate", lambda: fmd_jax.evaluate(job.tables[:2], drawn, key="id", time="step"))
-        stage("report", lambda: job.assess(written, model), 1)
+        stage("report", lambda: modes.assess(job, written, model, out), 1)
     print(json.dumps(seconds))
 
 

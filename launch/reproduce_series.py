@@ -17,7 +17,7 @@ import fmd_jax
 from fmd_jax import config as configs
 from fmd_jax import fitting
 from fmd_jax.data.series_set import SeriesSet
-from fmd_jax.evaluation import figures, series_metrics
+from fmd_jax.evaluation import figures, series_figures, series_metrics
 from fmd_jax.jobs import series_job
 from fmd_jax.training.choices import Choices
 
@@ -115,7 +115,7 @@ def draw_figures(study: Study, settings: str, path: Path) -> None:
         row[0].set_title(f"{study.job.name}, class {scorer.classes[code]}")
         row[1].plot(real - nearest, color=figures.OTHER)
         row[1].set_title("residual")
-        figures.state_strip(row[2], model.state_paths(nearest[None]), len(real))
+        series_figures.state_strip(row[2], model.state_paths(nearest[None]), len(real))
         row[2].set(title="states of the sample", yticks=[])
     axes[0, 0].legend()
     points = TSNE(random_state=0).fit_transform(np.concatenate([scorer.embed(scorer.test), scorer.embed(samples)]))

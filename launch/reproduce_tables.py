@@ -16,11 +16,12 @@ from studies import Result
 from fmd_jax import config as configs
 from fmd_jax.evaluation import table_metrics
 from fmd_jax.jobs import table_job
+from fmd_jax.schema import grid as grids
 from fmd_jax.schema import relational
 from fmd_jax.tables import fit
 from fmd_jax.training.choices import Choices
 
-METRICS = ("sed", "sed_of_deciles", "sdd_kl", "per_parent_error", "marginals", "autocorrelation", "copies")
+METRICS = ("sed", "sed_of_deciles", "sdd_kl", "per_parent_error", "marginals", "autocorrelation")
 VARIANTS: dict[str, dict[str, Any]] = {
     "envelope": {},
     "power": {"loss.spectral_kind": "power"},
@@ -33,7 +34,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace) -> list[list[str]]:
     """Table rows for one data set, and a figure of its first column's envelopes."""
-    scorer = functools.cache(lambda: table_metrics.Scorer(job.tables))
+    real_grid = grids.of_tables(job.tables, job.schema)
+    scorer = functools.cache(lambda: table_metrics.Scorer(real_grid))
     base = configs.paper_tables() if settings == "paper" else configs.tables()
 
     def envelope(tables: table_metrics.Prepared) -> list[float]:
@@ -47,7 +49,7 @@ def run(name: str, job: table_job.Job, settings: str, flags: argparse.Namespace)
             parents=parents.take(np.tile(parents.index, max(1000 // len(parents), 1))), seed=config.seed
         )
         drawn = relational.link(*tables, job.tables.key, job.tables.time)
-        prepared = scorer().prepare(drawn)
+        prepared = scorer().prepare(grids.of_tables(drawn, job.schema, real_grid))
         return scorer().score(prepared) | {"envelope": envelope(prepared)}
 
     found = {}

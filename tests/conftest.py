@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 if "FMD_JAX_CACHE" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory(prefix="fmd_jax_tests")
     os.environ["FMD_JAX_CACHE"] = _CACHE.name
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 sys.path.insert(0, str(ROOT))
 

@@ -41,7 +41,7 @@ def test_a_series_run_from_start_to_finish(cli, data):
     assert not re.search(r'(src|href)="(?!data:)', page)
 
     assert cli("--mode=evaluate", *SERIES, f"--samples={data}", f"--workdir={run}")[0] == 0
-    assert "Warning: many are copies" in next(run.glob("evaluation-*/report.html")).read_text(encoding="utf-8")
+    assert json.loads(next(run.glob("evaluation-*/verdicts.json")).read_text())["private"]["grade"] == "bad"
     assert (run / "report.html").read_text(encoding="utf-8") == page
 
     given = x[:3].copy()

@@ -1,5 +1,11 @@
+import importlib.util
+import subprocess
+import sys
+import types
+
 import nbclient
 import nbformat
+import pytest
 from conftest import ROOT, python
 
 
@@ -11,6 +17,22 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
         sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])) == 3
     )
     assert (tmp_path / "runs/GunPoint_TRAIN/samples.npz").exists()
+
+
+@pytest.mark.parametrize(
+    ("upload", "installed"), [("fmd jax (1).zip", "fmd jax.zip"), ("a-1-py3-none-any (2).whl", "a-1-py3-none-any.whl")]
+)
+def test_the_notebook_installs_an_upload_that_colab_renamed(tmp_path, monkeypatch, upload, installed):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / upload).touch()
+    commands, colab = [], types.SimpleNamespace(files=types.SimpleNamespace(upload=lambda: {upload: b""}))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "google.colab", colab)
+        patch.setattr(importlib.util, "find_spec", lambda name: None)
+        patch.setattr(subprocess, "run", lambda command, check: commands.append(command))
+        exec(nbformat.read(ROOT / "launch/colab.ipynb", 4).cells[1].source, {})
+    assert [command[3:] for command in commands] == [["install", "--quiet", str(tmp_path / installed)]]
+    assert (tmp_path / installed).exists()
 
 
 def test_the_series_study_writes_its_table_and_resumes(tmp_path):

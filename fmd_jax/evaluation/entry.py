@@ -1,80 +1,117 @@
-"""`fmd_jax.evaluate`: score the output of any generator."""
+"""`fmd_jax.evaluate` and `fmd_jax.report`: judge the output of any generator."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any
 
-from fmd_jax.data import series_set
-from fmd_jax.errors import InputError, listing
-from fmd_jax.schema import series_files
+from ml_collections import ConfigDict
 
-Metrics = dict[str, dict[str, float | None]]
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".csv.gz", ".tsv.gz")
-
-
-def side_by_side(generated: dict[str, float], references: dict[str, dict[str, float]]) -> Metrics:
-    """{metric: {"generated": .., "real": .., ..}}, with None for what cannot be measured."""
-    rows = {"generated": generated, **references}
-    return {
-        metric: {name: row[metric] if math.isfinite(row[metric]) else None for name, row in rows.items()}
-        for metric in generated
-    }
+from fmd_jax import config as configs
+from fmd_jax import files
+from fmd_jax.evaluation import verdicts
+from fmd_jax.evaluation.assessment import Assessment, Metrics
+from fmd_jax.schema import description, series_files, series_options
 
 
-def table_paths(folder: str | os.PathLike[str]) -> tuple[Path | None, Path]:
-    """The parent file, if there is one, and the child file of a folder. A file is taken as one flat table."""
-    if not Path(folder).is_dir() or Path(folder).suffix == ".parquet":
-        return None, Path(folder)
-    parent, child = (
-        next((path for suffix in TABLE_SUFFIXES if (path := Path(folder, name + suffix)).exists()), None)
-        for name in ("parent", "child")
+def _series(real: Any, samples: Any, test: Any, data: ConfigDict, schema: description.SchemaLike) -> Assessment:
+    from fmd_jax.evaluation import series_assessment
+
+    def read(given: Any, options: series_options.Options) -> series_files.Source:
+        x, y = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+        return series_files.from_user(x, y, options)
+
+    train = read(real, series_options.of(data, schema))
+    others = series_options.of(data).reading_like(train.schema)
+    unseen = None if test is None else read(test, others).series
+    return series_assessment.assess(
+        train.series, train.schema, read(samples, others._replace(cut=0)).series, unseen, data.cut > 0
     )
-    if child is None:
-        raise InputError(f"{folder} has no file named child with one of the endings {listing(TABLE_SUFFIXES)}")
-    return parent, child
 
 
-def _series(given: Any) -> series_set.SeriesSet:
-    if isinstance(given, str | os.PathLike):
-        return series_files.read(given)[0]
-    pair = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
-    return series_set.checked(series_set.as_series(*pair)[0])
+def _tables(
+    real: Any, samples: Any, test: Any, data: ConfigDict, schema: description.SchemaLike, key: Any, time: Any
+) -> Assessment:
+    from fmd_jax.evaluation import table_assessment
+    from fmd_jax.schema import table_schema
+
+    train = table_schema.from_user(*table_schema.pair(real), data, schema, key, time)
+    ours, unseen = (
+        None if given is None else table_schema.linked_like(train, given, data) for given in (samples, test)
+    )
+    assert ours is not None
+    return table_assessment.assess(train.tables, train.schema, ours, unseen, data.min_parents, data.target)
+
+
+def _assess(
+    real: Any, samples: Any, test: Any, key: Any, time: Any, config: configs.ConfigLike, schema: Any, **data: str
+) -> Assessment:
+    changes = {f"data.{name}": value for name, value in data.items() if value}
+    if key or description.kind_of(schema) == "tables":
+        return _tables(
+            real,
+            samples,
+            test,
+            configs.override(configs.resolve(configs.tables(), config), changes).data,
+            schema,
+            key,
+            time,
+        )
+    settings = configs.override(
+        configs.resolve(configs.series(), config), changes | ({"data.time": time} if time else {})
+    )
+    return _series(real, samples, test, settings.data, schema)
 
 
 def evaluate(
-    real: Any, samples: Any, test: Any = None, *, key: Any = "", time: str = "", date_order: str = ""
+    real: Any,
+    samples: Any,
+    test: Any = None,
+    *,
+    key: Any = "",
+    time: Any = "",
+    date_order: str = "",
+    target: str = "",
+    config: configs.ConfigLike = None,
+    schema: description.SchemaLike = None,
 ) -> Metrics:
     """Each metric for `samples`, beside those of three references; docs/metrics.md explains them.
 
-    For series, `real` (the training set), `samples` and `test` are each a file, an array, or a pair (x, y).
-    For tables give `key` and `time`; `real` and `samples` are each a pair (parent, child) of frames or
-    files, or a folder that holds parent.csv and child.csv. `date_order` is as in `config.data`.
+    Args:
+      real: the training data. Series are a file, an array or a pair (x, y). Tables are a pair (parent, child) of
+        frames or files, one flat table, or a folder that holds parent.csv and child.csv.
+      samples: generated data, likewise.
+      test: real data that training did not see, likewise.
+      key: for tables, as in `fit_tables`.
+      time: likewise.
+      date_order: as in `config.data`.
+      target: the column of a table whose prediction shows how useful the samples are.
+      config: as in a fit; its `data` fields count.
+      schema: that of the real data, if it was edited.
     """
-    if not (key or time):
-        from fmd_jax.evaluation import series_metrics
+    return _assess(real, samples, test, key, time, config, schema, date_order=date_order, target=target).metrics
 
-        scorer = series_metrics.Scorer(_series(real), None if test is None else _series(test))
-        return side_by_side(scorer.score(scorer.prepare(_series(samples))), scorer.references)
 
-    from fmd_jax.evaluation import table_metrics
-    from fmd_jax.schema import relational, typed_tables
+def report(
+    real: Any,
+    samples: Any,
+    test: Any = None,
+    *,
+    folder: files.PathLike | None = None,
+    key: Any = "",
+    time: Any = "",
+    target: str = "",
+    config: configs.ConfigLike = None,
+    schema: description.SchemaLike = None,
+) -> dict[str, dict[str, str]]:
+    """The grade and reason of each verdict. The arguments are those of `evaluate`.
 
-    def linked(given: Any) -> relational.Linked:
-        pair = (
-            table_paths(given)
-            if isinstance(given, str | os.PathLike)
-            else given
-            if isinstance(given, tuple | list)
-            else (None, given)
-        )
-        parent, child = (
-            typed_tables.read_table(part, key=[pair[i] for pair in relational.key_pairs(key)])
-            if isinstance(part, str | os.PathLike)
-            else part
-            for i, part in enumerate(pair)
-        )
-        return relational.link(parent, child, key, time, date_order)
+    With a `folder`, it also gets report.html, verdicts.json and metrics.json. No file of yours is replaced.
+    """
+    found = _assess(real, samples, test, key, time, config, schema, target=target)
+    if folder is not None:
+        from fmd_jax.data import outputs
+        from fmd_jax.evaluation import page
 
-    judge = table_metrics.Scorer(linked(real))
-    return side_by_side(judge.score(judge.prepare(linked(samples))), judge.references)
+        title = Path(real).name if isinstance(real, str | os.PathLike) else "Generated data"
+        outputs.write_texts(files.real_path(folder), page.texts(title, found))
+    return verdicts.to_json(found.verdicts)

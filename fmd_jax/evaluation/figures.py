@@ -1,21 +1,27 @@
-"""The report's figures, as SVG."""
+"""What the report's figures have in common. Real data is only ever shown as what several parents or series share."""
 
 import contextlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
+import matplotlib.ticker
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fmd_jax.evaluation import series_metrics, table_metrics
+from fmd_jax.errors import listing
+from fmd_jax.evaluation import columns
+from fmd_jax.evaluation.columns import Side
+from fmd_jax.evaluation.verdicts import GOOD, Verdict
+from fmd_jax.schema import rarity
+from fmd_jax.schema.grid import Field
 
 REAL, GENERATED, OTHER = "#1f6fb2", "#e07b00", "#444444"
-MOST_PANELS = 8
+SIDES = (("real", REAL), ("generated", GENERATED))
+MOST_PANELS = 9
 # Users' labels stay text: no mathematics between dollar signs, and the browser's fonts for every script.
 STYLE: Any = {
     "text.parse_math": False,
@@ -24,165 +30,200 @@ STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.limits": (-3, 6),
+    "date.converter": "concise",
 }
 
 
 class Section(NamedTuple):
-    """A heading, a sentence, and captioned SVG figures."""
+    """A heading, some sentences, and captioned SVG figures."""
 
     title: str
-    text: str
+    text: list[str]
     figures: list[tuple[str, str]]
 
     @contextlib.contextmanager
-    def figure(self, caption: str, x_label: str, left: float = 0.13) -> Iterator[Axes]:
-        """Draw one more figure."""
+    def panels(self, caption: str, count: int, left: float = 0.14) -> Iterator[Sequence[Axes]]:
+        """Draw one more figure, of `count` panels side by side with one scale."""
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
             figure, stream = Figure(figsize=(4.6, 2.5)), io.StringIO()
-            axes = figure.add_axes((left, 0.18, 0.97 - left, 0.75), xlabel=x_label)
-            yield axes
-            if axes.get_legend_handles_labels()[0]:
-                axes.legend(frameon=False, fontsize=8)
+            margins = {"left": left, "right": 0.97, "bottom": 0.18, "top": 0.9, "wspace": 0.08}
+            (panels,) = figure.subplots(1, count, sharex=True, sharey=True, squeeze=False, gridspec_kw=margins)
+            yield panels
+            for axis in (panels[0].xaxis, panels[0].yaxis):
+                if isinstance(axis.get_major_locator(), matplotlib.ticker.AutoLocator):
+                    axis.get_major_locator().set_params(nbins=4 if count == 1 or axis is panels[0].yaxis else 2)
+            if panels[0].get_legend_handles_labels()[0]:
+                panels[0].legend(
+                    frameon=False,
+                    fontsize=8,
+                    ncols=5,
+                    handlelength=1,
+                    columnspacing=0.8,
+                    loc="lower right",
+                    bbox_to_anchor=(1, 0.97),
+                )
             figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
         self.figures.append((caption, stream.getvalue()))
 
+    @contextlib.contextmanager
+    def figure(self, caption: str, x_label: str = "", left: float = 0.14) -> Iterator[Axes]:
+        """Draw one more figure."""
+        with self.panels(caption, 1, left) as (axes,):
+            axes.set_xlabel(x_label)
+            yield axes
 
-def _compare(axes: Axes, x: np.ndarray, real: np.ndarray, generated: np.ndarray) -> None:
+    def first(self, items: Sequence[Any], most: int = MOST_PANELS) -> Sequence[Any]:
+        """As many as there is room for; the text names the others."""
+        if len(items) > most:
+            self.text.append(f"Not shown: {listing(items[most:], 40)}.")
+        return items[:most]
+
+
+def worst_first(names: Sequence[str], verdicts: list[Verdict], distances: dict[str, float] | None = None) -> list[str]:
+    """Columns in the order in which the evidence blames them, and then by their `distances`."""
+    faults = sorted(
+        (each for verdict in verdicts for each in verdict.evidence if each.grade != GOOD),
+        key=lambda each: (each.grade, -each.excess),
+    )
+    blamed = [column for each in faults for column in each.columns]
+
+    def rank(name: str) -> tuple[int, float]:
+        places = (i for i, text in enumerate(blamed) if text == name or text.endswith(f" {name}"))
+        return next(places, len(blamed)), -(distances or {}).get(name, 0)
+
+    return sorted(names, key=rank)
+
+
+def compare(axes: Axes, x: np.ndarray, real: np.ndarray, generated: np.ndarray) -> None:
+    """Two curves."""
     axes.plot(x, real, color=REAL, label="real")
     axes.plot(x, generated, color=GENERATED, label="generated", linestyle="--")
 
 
-def _traces(axes: Axes, real: Float[np.ndarray, "case time"], generated: Float[np.ndarray, "case time"]) -> None:
-    for lines, colour, name in ((real, REAL, "real"), (generated, GENERATED, "generated")):
-        for i, line in enumerate(lines):
-            axes.plot(line[:2000], color=colour, linewidth=0.8, alpha=0.75, label=None if i else name)
+def shared_counts(codes: Int[np.ndarray, " row"], owner: Int[np.ndarray, " row"], size: int, least: int) -> np.ndarray:
+    """The share of rows with each code; none where fewer than `least` parents have it."""
+    return np.bincount(codes, minlength=size) * (rarity.holders(codes, owner, size) >= least) / max(len(codes), 1)
+
+
+def edges_for(field: Field, real: Side, least: int, count: int = 40) -> np.ndarray:
+    """Bins over the real range, without its long tails, that hold whole numbers of a column's steps."""
+    low, high = columns.shown_range(real, least)
+    if field.kind == "number" and (known := real.values[~np.isnan(real.values)]).size > 500:
+        width = np.subtract(*np.quantile(known, [0.95, 0.05])) or high - low
+        low, high = max(low, known.mean() - 2 * width), min(high, known.mean() + 2 * width)
+    step = 1.0 if field.kind == "date" and high - low > 10 else field.step
+    if not step or (high - low) / step > 1e6:
+        return np.linspace(low, high, count + 1)
+    width = step * np.ceil((high - low + step) / step / count)
+    return (np.ceil(low / step - 1e-6) - 0.5) * step + width * np.arange(np.ceil((high - low + step / 2) / width) + 1)
+
+
+def places(edges: np.ndarray, values: np.ndarray) -> Int[np.ndarray, " row"]:
+    """The bin of each value; those outside go to the ends."""
+    return (np.searchsorted(edges, values) - 1).clip(0, len(edges) - 2)
+
+
+def on_axis(field: Field, values: np.ndarray) -> np.ndarray:
+    """Days as dates, and all else as it is."""
+    return (values * 86_400_000).astype("M8[ms]") if field.kind == "date" else values
+
+
+def _bars(section: Section, caption: str, field: Field, sides: Sequence[Side], least: int) -> None:
+    size = columns.MOST_LABELS + 2
+    codes = [columns.bins(sides[0].values, field, side.values) for side in sides]
+    named = np.append(rarity.holders(codes[0], sides[0].owner, size)[:-2] >= least, [True, True])
+    codes = [np.where(named[each], each, size - 2) for each in codes]
+    shares = [shared_counts(each, side.owner, size, k) for each, side, k in zip(codes, sides, (least, 1), strict=True)]
+    labels, shown = (
+        [*(*field.labels, *[""] * size)[: size - 2], "(other)", "(empty)"],
+        np.flatnonzero(sum(shares)),
+    )
+    with section.figure(caption, "share", left=0.3) as axes:
+        for share, shift, (name, colour) in zip(shares, (-0.2, 0.2), SIDES, strict=True):
+            axes.barh(np.arange(len(shown)) + shift, share[shown], 0.4, color=colour, label=name)
+        axes.set_yticks(np.arange(len(shown)), ["".join(filter(str.isprintable, labels[i]))[:16] for i in shown])
+        axes.invert_yaxis()
+
+
+def distribution(
+    section: Section, caption: str, field: Field, sides: Sequence[Side], least: int, count: int = 40
+) -> None:
+    """Bars for labels and a histogram for all else. Where there would be nothing to see, the text says so."""
+    least, known = 1 if field.public else least, [~np.isnan(side.values) for side in sides]
+    if len(np.unique(sides[0].owner[known[0]])) < least:
+        return section.text.append(f"Too few real values to show: {caption}.")
+    if field.kind == "label":
+        return _bars(section, caption, field, sides, least)
+    edges = edges_for(field, sides[0], least, count)
+    gaps = " and ".join(f"{1 - each.mean():.0%}" for each in known if len(each))
+    with section.figure(caption, "" if all(map(np.all, known)) else f"empty: {gaps}") as axes:
+        for side, rows, k, (name, colour) in zip(sides, known, (least, 1), SIDES, strict=True):
+            shares = shared_counts(places(edges, side.values[rows]), side.owner[rows], len(edges) - 1, k)
+            axes.stairs(
+                shares,
+                on_axis(field, edges),
+                color=colour,
+                label=name,
+                fill=name == "real",
+                alpha=0.45 if name == "real" else 1,
+                linewidth=1.5,
+            )
+    return None
+
+
+def density(
+    section: Section,
+    caption: str,
+    fields: Sequence[Field],
+    xs: Sequence[Side],
+    ys: Sequence[Side],
+    least: int,
+    count: int = 20,
+) -> None:
+    """Two columns against each other, real beside generated."""
+    edges = [edges_for(field, sides[0], least, count) for field, sides in zip(fields, (xs, ys), strict=True)]
+    shape, tables = (len(edges[1]) - 1, len(edges[0]) - 1), []
+    for x, y in zip(xs, ys, strict=True):
+        known = ~np.isnan(x.values + y.values)
+        cells = places(edges[1], y.values[known]) * shape[1] + places(edges[0], x.values[known])
+        tables.append(np.sqrt(shared_counts(cells, x.owner[known], shape[0] * shape[1], least)).reshape(shape))
+    if not tables[0].any():
+        return section.text.append(f"Too few real values to show: {caption}.")
+    with section.panels(caption, 2) as panels:
+        for axes, table, colours, (name, _) in zip(panels, tables, ("Blues", "Oranges"), SIDES, strict=True):
+            axes.imshow(
+                table,
+                colours,
+                origin="lower",
+                aspect="auto",
+                interpolation="none",
+                extent=(*edges[0][[0, -1]], *edges[1][[0, -1]]),
+                vmin=0,
+                vmax=tables[0].max(),
+            )
+            axes.set_xlabel(name)
+        for axis, field in zip((panels[0].xaxis, panels[0].yaxis), fields, strict=True):
+            if field.kind == "date":
+                axis.set_major_formatter(lambda day, _: str(np.datetime64(int(day), "D"))[:7])
+    return None
 
 
 def curve(axes: Axes, history: list[dict[str, float]], name: str) -> None:
     """One figure of the training history against the step."""
-    axes.plot(*np.array([(entry["step"], entry[name]) for entry in history if name in entry]).T, color=OTHER)
+    axes.plot(
+        *np.array([(entry["step"], entry[name]) for entry in history if name in entry]).T, color=OTHER, marker="."
+    )
 
 
 def training_curves(history: list[dict[str, float]]) -> Section:
     """One figure for each loss and each figure of the reviews."""
-    section = Section(
-        "Training",
-        "Losses are means since the previous point. The model kept is the best checkpoint, which need not be the last.",
-        [],
+    text = (
+        "Losses are means since the previous point. The model kept is the best checkpoint, which need not be the last."
     )
+    section = Section("Training", [text], [])
     for name in [name for name in history[-1] if name not in ("step", "penalty", "adversarial")]:
         with section.figure(name.replace("_", " "), "step") as axes:
             curve(axes, history, name)
     return section
-
-
-def state_strip(axes: Axes, paths: Int[np.ndarray, "case windows"], steps: int) -> None:
-    """One row of coloured states for each series."""
-    axes.imshow(
-        paths,
-        aspect="auto",
-        interpolation="none",
-        cmap="tab20" if paths.max() > 9 else "tab10",
-        vmin=-0.5,
-        vmax=19.5 if paths.max() > 9 else 9.5,
-        extent=(0, steps, len(paths), 0),
-    )
-
-
-def series_sections(
-    scorer: series_metrics.Scorer, samples: series_metrics.Prepared, labelled: bool, paths: dict[str, np.ndarray]
-) -> list[Section]:
-    """Examples and spectra for the first classes and channels, and the state `paths` if there are any."""
-    examples = Section(
-        "Real and generated series", "Five of each, scaled by the training set's mean and deviation.", []
-    )
-    spectra = Section("Spectra", "Mean normalised power.", [])
-    steps, channels = samples.x.shape[1:]
-    for code, channel in [(code, channel) for channel in range(channels) for code in np.unique(samples.codes)][
-        :MOST_PANELS
-    ]:
-        caption = (f"class {scorer.classes[code]}" if labelled else "all series") + f", channel {channel + 1}" * (
-            channels > 1
-        )
-        sides = [side.take(side.codes == code) for side in (scorer.whole, samples)]
-        if not len(sides[0].x):
-            continue
-        with examples.figure(caption, "step") as axes:
-            _traces(
-                axes,
-                *(
-                    np.where(np.arange(steps) < side.lengths[:5, None], side.x[:5, :, channel], np.nan)
-                    for side in sides
-                ),
-            )
-        with spectra.figure(caption, "frequency (cycles per step)") as axes:
-            _compare(
-                axes,
-                np.fft.rfftfreq(steps)[1:],
-                *(
-                    np.log10(series_metrics.power_spectra(side.x[:200, :, channel, None]).mean(0)[1:, 0] + 1e-12)
-                    for side in sides
-                ),
-            )
-            axes.set_ylabel("log10 power")
-    strips = Section(
-        "Latent states",
-        "One row for each series, grouped by class; the colour is the spectral state of each window.",
-        [],
-    )
-    for name, path in paths.items():
-        with strips.figure(name, "step") as axes:
-            state_strip(axes, path, steps)
-    return [examples, spectra, strips]
-
-
-def table_sections(
-    scorer: table_metrics.Scorer, samples: table_metrics.Prepared, analytic: Float[np.ndarray, " frequency"] | None
-) -> list[Section]:
-    """Four figures for each of the first child columns."""
-    envelopes = Section(
-        "Spectral envelopes",
-        "Means over parents; numbers are taken by decile. "
-        "Estimates lie above an analytic envelope, real and generated alike.",
-        [],
-    )
-    marginals = Section("Values", "The share of rows in each category or real decile.", [])
-    lags = Section("Autocorrelation", "Means over parents.", [])
-    examples = Section("Real and generated sequences", "Two of each: scaled numbers, or categories by rank.", [])
-    sides, grid = (scorer.real, samples), np.fft.rfftfreq(scorer.steps)
-    for i, bins in enumerate(scorer.columns[:MOST_PANELS]):
-        with envelopes.figure(str(bins.name), "frequency (cycles per row)") as axes:
-            _compare(axes, grid[1:], *(side.envelope[:, i, 1:].mean(0) for side in sides))
-            if analytic is not None:
-                axes.plot(grid[1:], analytic[1:], color=OTHER, linewidth=1, label="analytic")
-        with marginals.figure(str(bins.name), "share of rows", left=0.25) as axes:
-            _bars(axes, bins, [side.counts[:, i].sum(0) for side in sides])
-        with lags.figure(str(bins.name), "lag (rows)") as axes:
-            _compare(
-                axes,
-                np.arange(samples.autocorrelation.shape[2]),
-                *(side.autocorrelation[:, i].mean(0) for side in sides),
-            )
-        with examples.figure(str(bins.name), "row") as axes:
-            _traces(
-                axes,
-                *(
-                    np.where(side.valid[:2], (side.codes if bins.edges is None else side.values)[:2, i], np.nan)[
-                        :, :200
-                    ]
-                    for side in sides
-                ),
-            )
-    return [envelopes, marginals, lags, examples]
-
-
-def _bars(axes: Axes, bins: table_metrics.Bins, counts: list[Any]) -> None:
-    names = bins.labels if bins.edges is None else [*(f"≤ {edge:.4g}" for edge in bins.edges), "higher"]
-    names = [*names, *[""] * (table_metrics.MOST_CATEGORIES - len(names)), "(other)", "(empty)"]
-    shown = np.flatnonzero(sum(counts))
-    for count, shift, colour, name in zip(counts, (-0.2, 0.2), (REAL, GENERATED), ("real", "generated"), strict=True):
-        axes.barh(np.arange(len(shown)) + shift, count[shown] / count.sum(), 0.4, color=colour, label=name)
-    axes.set_yticks(np.arange(len(shown)), ["".join(filter(str.isprintable, names[i]))[:16] for i in shown])
-    axes.invert_yaxis()

@@ -4,7 +4,8 @@ Both are fitted with a fixed seed to real training data alone, so they are the s
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -31,7 +32,10 @@ class Classifier(nn.Module):
     classes: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch time channel"]) -> Float[Array, "batch classes"]:
+    def __call__(
+        self, x: Float[Array, "batch time channel"], label: Int[Array, " batch"]
+    ) -> tuple[Int[Array, " batch"], Float[Array, ""]]:
+        """The predicted classes, and the loss."""
         change = x - jnp.concatenate([x[:, :1], x[:, :-1]], 1)
         change *= jax.lax.rsqrt((change**2).mean((1, 2), keepdims=True) + 1e-6)
         hidden = dense(WIDTH)(strided(jnp.concatenate([x, change], -1), -(-x.shape[1] // 64)))
@@ -39,14 +43,18 @@ class Classifier(nn.Module):
         for _ in range(2):
             hidden = nn.relu(rms_normalise(dense(2 * WIDTH)(strided(hidden, 2))))
         hidden = nn.relu(dense(2 * WIDTH)(neighbours(hidden, (-2, 0, 2))))
-        return dense(self.classes, name="out", silent=True)(jnp.concatenate([hidden.mean(1), hidden.max(1)], -1))
+        logits = dense(self.classes, name="out", silent=True)(jnp.concatenate([hidden.mean(1), hidden.max(1)], -1))
+        return logits.argmax(-1), optax.softmax_cross_entropy(logits, jax.nn.one_hot(label, self.classes)).mean()
 
 
 class Encoder(nn.Module):
     """An LSTM over at most 16 patches, trained to predict the next one; the embedding is its mean state."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch time channel"]) -> tuple[Float[Array, "batch width"], Float[Array, ""]]:
+    def __call__(
+        self, x: Float[Array, "batch time channel"], label: Int[Array, " batch"]
+    ) -> tuple[Float[Array, "batch width"], Float[Array, ""]]:
+        """The embeddings, and the loss."""
         both = strided(x, -(-x.shape[1] // 16))
         patch, following = jnp.split(both, 2, -1)
         start = {
@@ -67,64 +75,32 @@ def _draw(key: PRNGKeyArray, data: Examples, size: int) -> Examples:
 
 
 @functools.cache
-def _phase(classes: int, batch: int) -> loop.Phase:
+def _phase(network: nn.Module, batch: int) -> loop.Phase:
     def losses(data: Examples, params: Params, batch: Examples) -> updates.Losses:
-        logits, (_, error) = _look(classes, params, batch[0])
-        return {
-            "classes": optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch[1], classes)).mean(),
-            "prediction": error,
-        }
+        return {"probe": network.apply({"params": params}, *batch)[1]}  # type: ignore[dict-item]
 
     return loop.Phase("probe", _draw, losses, updates.adam(), 1, batch)
 
 
-def _look(classes: int, params: Params, x: Array) -> tuple[Any, Any]:
-    return Classifier(classes).apply({"params": params["classifier"]}, x), Encoder().apply(
-        {"params": params["encoder"]}, x
-    )
+@devices.program("network")
+def _read(network: nn.Module, params: Params, x: Array) -> Any:
+    return network.apply({"params": params}, x, jnp.zeros(len(x), int))[0]
 
 
-@devices.program("classes")
-def _read(classes: int, params: Params, x: Array) -> tuple[Array, Array]:
-    logits, (embedding, _) = _look(classes, params, x)
-    return logits.argmax(-1), embedding
+def fit(network: nn.Module, x: Signals, codes: Int[np.ndarray, " case"]) -> Callable[[Signals], np.ndarray]:
+    """Fit a `Classifier` or an `Encoder` to normalised series, and return its reading of others.
 
-
-class Probes(NamedTuple):
-    """The fitted pair."""
-
-    params: Params
-    classes: int
-
-    def read(self, x: Signals) -> tuple[Int[np.ndarray, " case"], Float[np.ndarray, "case width"]]:
-        """Predicted class codes and embeddings."""
-        size = int(np.clip(100_000 // x[0].size, 1, 256))
-        return devices.map_chunks(
-            lambda _, chunk: _read(self.classes, self.params, chunk), np.random.default_rng(0), (x,), size
-        )
-
-
-def fit(x: Signals, codes: Int[np.ndarray, " case"], classes: int) -> Probes:
-    """Fit both to normalised series. Any set is repeated or cut to one size, so that all share a program."""
+    Any set is repeated or cut to one size, so that all share a program.
+    """
     rng = np.random.default_rng(0)
     pool = np.resize(rng.permutation(len(x)), int(np.clip(POOL_VALUES // x[0].size, 64, 4096)))
-    params = {
-        "classifier": parameters.initial(rng, Classifier(classes), x[:1]),
-        "encoder": parameters.initial(rng, Encoder(), x[:1]),
-    }
-    rates = updates.Rates(4e-3, 0.0, {}, STEPS, 30, 0.02)
-    phase = _phase(classes, int(np.clip(50_000 // x[0].size, 4, 32)))
-    fitted, _ = loop.train(
-        (phase,),
-        params,
-        {},
-        (x[pool], codes[pool].astype(np.int32)),
-        rates,
-        seed=0,
-        over=jax.local_devices()[:1],
-        label="scoring",
+    data, phase = (x[pool], codes[pool].astype(np.int32)), _phase(network, int(np.clip(50_000 // x[0].size, 4, 32)))
+    start, rates = parameters.initial(rng, network, x[:1], codes[:1]), updates.Rates(4e-3, 0.0, {}, STEPS, 30, 0.02)
+    params, _ = loop.train((phase,), start, {}, data, rates, seed=0, over=jax.local_devices()[:1], label="scoring")
+    size = int(np.clip(100_000 // x[0].size, 1, 256))
+    return lambda others: devices.map_chunks(
+        lambda _, chunk: _read(network, params, chunk), np.random.default_rng(0), (others,), size
     )
-    return Probes(fitted, classes)
 
 
 def frechet_distance(a: Float[np.ndarray, "a width"], b: Float[np.ndarray, "b width"]) -> float:

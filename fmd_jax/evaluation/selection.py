@@ -30,9 +30,9 @@ _REMEDY = "if copies do no harm, set config.train.allow_copies=true"
 def _validation_fid(train: Signals, codes: Index, held: Signals) -> Callable[[Signals], float]:
     from fmd_jax.evaluation import probes
 
-    probe = probes.fit(train, codes, int(codes.max()) + 1)
-    reference = probe.read(held)[1]
-    return lambda signals: probes.frechet_distance(probe.read(signals)[1], reference)
+    embed = probes.fit(probes.Encoder(), train, codes)
+    reference = embed(held)
+    return lambda signals: probes.frechet_distance(embed(signals), reference)
 
 
 def _typical_spacing(train: Signals, codes: Index, probes: Index) -> tuple[Float[np.ndarray, " classes"], float]:

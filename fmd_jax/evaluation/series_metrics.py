@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fmd_jax.data import series_set
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.evaluation import novelty, probes
 from fmd_jax.evaluation.dtw import dtw
+from fmd_jax.schema import outliers
 from fmd_jax.training import devices
 
 Index = Int[np.ndarray, " case"]
@@ -53,8 +55,10 @@ class Scorer:
     def __init__(self, train: SeriesSet, test: SeriesSet | None) -> None:
         self._original, self.has_test = train, test is not None
         self.classes, _ = series_set.classes_of(train)
-        self._centre, self._spread = np.nanmean(train.values, (0, 1)), np.nanstd(train.values, (0, 1))
+        self.centre, self.spread = outliers.moments(train.values)
         self.whole = self._prepare(train, "the training set", 10)
+        # Where each of those stands in the training set.
+        self.order = np.random.default_rng(0).permutation(len(train.values))[: len(self.whole.x)]
         if test is not None:
             self.train, self.test = self.whole, self._prepare(test, "the test set")
         else:
@@ -63,14 +67,24 @@ class Scorer:
                 self.whole.take(np.sort(order[::2])),
                 self.whole.take(np.sort(order[1::2] if len(order) > 1 else order)),
             )
-        self._limit = most_series(train.values[0].size)
-        self.test = self.test.take(slice(self._limit))
-        self._probes = probes.fit(self.train.x, self.train.codes, len(self.classes))
-        self._test_codes, self._test_embedding = self._probes.read(self.test.x)
-        self._sources = self.whole.x[novelty.distinct(self.whole.x)]
-        some = np.arange(min(len(self._sources), 500))
-        fresh = self.test.x[:500] if self.has_test else self._sources[some]
-        self._spacing = novelty.spacing(fresh, self._sources, among=not self.has_test)
+        self.limit = most_series(train.values[0].size)
+        self.test = self.test.take(slice(self.limit))
+        # Small networks use one core each, so they train side by side, and beside whatever the caller does.
+        self._pool = ThreadPoolExecutor(devices.worker_count())
+        self._classify = self._pool.submit(self._classifier, self.train)
+        self._embed = self._pool.submit(probes.fit, probes.Encoder(), self.train.x, self.train.codes)
+        self.sources = self.whole.x[novelty.distinct(self.whole.x)]
+        some = np.arange(min(len(self.sources), 500))
+        fresh = self.test.x[:500] if self.has_test else self.sources[some]
+        self._spacing = novelty.spacing(fresh, self.sources, among=not self.has_test)
+
+    def _classifier(self, series: Prepared) -> Callable[[np.ndarray], np.ndarray]:
+        if len(self.classes) < 2:
+            return lambda x: np.full(len(x), np.nan)
+        return probes.fit(probes.Classifier(len(self.classes)), series.x, series.codes)
+
+    def _accuracy(self, classify: Callable[[np.ndarray], np.ndarray], series: Prepared) -> float:
+        return float(np.mean(classify(series.x) == series.codes)) if len(self.classes) > 1 else math.nan
 
     def _prepare(self, series: SeriesSet, name: str, allowance: int = 1) -> Prepared:
         series_set.check_comparable(self._original, series, name)
@@ -79,7 +93,7 @@ class Scorer:
             np.random.default_rng(0).permutation(len(series.values))[: allowance * most_series(steps * channels)]
         )
         lengths, x = np.minimum(series.lengths, steps), np.zeros((len(series.values), steps, channels), np.float32)
-        scaled = (series.values[:, :steps] - self._centre) / np.where(self._spread > 0, self._spread, 1)
+        scaled = (series.values[:, :steps] - self.centre) / np.where(self.spread > 0, self.spread, 1)
         x[:, : scaled.shape[1]] = series_set.interpolated(scaled).clip(-1e6, 1e6)
         codes = (
             np.zeros(len(x), np.int32)
@@ -94,7 +108,7 @@ class Scorer:
 
     def embed(self, series: Prepared) -> Float[np.ndarray, "case width"]:
         """The LSTM embeddings that FID compares."""
-        return self._probes.read(series.x)[1]
+        return self._embed.result()(series.x)
 
     def _nearest_of_same_class(
         self, samples: Prepared, count: int, distance: Callable[[Prepared, Prepared], np.ndarray]
@@ -138,36 +152,31 @@ class Scorer:
 
     def score(self, samples: Prepared, usefulness: bool = True) -> Scores:
         """All metrics of one sample set. `usefulness` trains a classifier on it, which is the slow part."""
-        predicted, embedding = self._probes.read(samples.x)
-        labelled = len(self.classes) > 1
-        taught = (
-            probes.fit(samples.x, samples.codes, len(self.classes)).read(self.test.x)[0]
-            if usefulness and labelled
-            else None
-        )
+        taught = self._pool.submit(self._classifier, samples) if usefulness else None
         count = int(np.clip((MOST_VALUES * len(self.classes) / samples.x[0].size) ** 0.5, 6, MOST_PAIRED))
         return {
-            "fid": probes.frechet_distance(embedding, self._test_embedding),
             "dtw": self._warping_distance(samples),
-            "cca": float(np.mean(predicted == samples.codes)) if labelled else math.nan,
+            "fid": probes.frechet_distance(self.embed(samples), self.embed(self.test)),
+            "cca": self._accuracy(self._classify.result(), samples),
             "sd": self._nearest_of_same_class(
                 samples, count, lambda a, b: np.linalg.norm(power_spectra(a.x) - power_spectra(b.x), axis=1).mean(1)
             ),
-            "tstr": math.nan if taught is None else float(np.mean(taught == self.test.codes)),
+            "tstr": math.nan if taught is None else self._accuracy(taught.result(), self.test),
             "variety": self._variety(samples),
-            **self._copying(novelty.nearest(samples.x, self._sources)[0]),
+            **self._copying(novelty.nearest(samples.x, self.sources)[0]),
         }
 
     @functools.cached_property
     def references(self) -> dict[str, Scores]:
         """What fresh real data scores, what a copy of the training set scores, and what a per-class Gaussian scores."""
-        accuracy = float(np.mean(self._test_codes == self.test.codes)) if len(self.classes) > 1 else math.nan
-        copy = {**self.score(self.train.take(slice(self._limit)), usefulness=False), "tstr": accuracy}
+        gaussian = self.score(gaussian_samples(self.train, min(self.limit, 1000)))
+        accuracy = self._accuracy(self._classify.result(), self.test)
+        copy = {**self.score(self.train.take(slice(self.limit)), usefulness=False), "tstr": accuracy}
         real = {**copy, "cca": accuracy, "variety": self._variety(self.test), **self._copying(self._spacing)}
         return {
             "real": real,
             "copy": copy,
-            "gaussian": self.score(gaussian_samples(self.train, min(self._limit, 1000))),
+            "gaussian": gaussian,
         }
 
 

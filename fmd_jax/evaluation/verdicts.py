@@ -1,110 +1,73 @@
-"""Plain answers from the metrics, for the top of the report."""
+"""Evidence, and the verdicts that it adds up to. A verdict is its worst evidence."""
 
 from typing import NamedTuple
 
-from fmd_jax.evaluation.entry import Metrics
-
 GOOD, FAIR, BAD, UNKNOWN = "good", "fair", "bad", "unknown"
-COPY_ALLOWANCE = 0.05
+# Something unknown outweighs what is good, and no fault that was found.
+_SEVERITY = (GOOD, UNKNOWN, FAIR, BAD)
+QUESTIONS = {
+    "realistic": ("Realistic?", "Yes", "Roughly", "No"),
+    "valid": ("Valid?", "Yes", "Mostly", "No"),
+    "private": ("Private?", "No leak found", "In doubt", "No"),
+    "useful": ("Useful?", "Yes", "Partly", "No"),
+    "varied": ("Varied?", "Yes", "Less than the real data", "Collapsed"),
+}
+
+
+class Evidence(NamedTuple):
+    """One finding. `excess` ranks those of one grade; `columns` are those that it is about."""
+
+    grade: str
+    reason: str
+    excess: float = 0.0
+    columns: tuple[str, ...] = ()
+
+
+def graded(excess: float, limits: tuple[float, float], reason: str, *columns: str) -> Evidence:
+    """Good up to the first of the `limits`, and fair up to the second."""
+    return Evidence(
+        (GOOD, FAIR, BAD)[int(excess > limits[0]) + int(excess > limits[1])], reason, excess / limits[0], columns
+    )
+
+
+def worst_first(evidence: list[Evidence]) -> list[Evidence]:
+    """In order of grade, then of excess."""
+    return sorted(evidence, key=lambda each: (-_SEVERITY.index(each.grade), -each.excess))
 
 
 class Verdict(NamedTuple):
-    """A question, its answer, how good that is, and the figures behind it."""
+    """The answer to one of the `QUESTIONS`, with all its evidence, worst first."""
 
-    question: str
-    answer: str
-    grade: str
-    reason: str
+    name: str
+    evidence: list[Evidence]
 
+    @property
+    def grade(self) -> str:
+        """That of the worst evidence."""
+        return self.evidence[0].grade
 
-def _judge(
-    question: str,
-    scores: dict[str, float | None],
-    answers: tuple[str, str, str],
-    limits: tuple[float, float],
-    reason: str,
-    badness: str,
-) -> Verdict:
-    """`badness` is "ratio", "excess" or "shortfall" against the real score, or "low" for minus the generated one."""
-    ours, real = scores["generated"], scores["real"]
-    if ours is None or (real is None and badness != "low"):
-        return Verdict(
-            question, "Cannot tell", UNKNOWN, "The data has too few series, or too few classes, to measure this."
-        )
-    real = real or 0.0
-    measure = {"ratio": ours / max(real, 1e-9), "excess": ours - real, "shortfall": real - ours, "low": -ours}[badness]
-    level = (measure > limits[0]) + (measure > limits[1])
-    return Verdict(question, answers[level], (GOOD, FAIR, BAD)[level], reason.format(ours=ours, real=real))
+    @property
+    def reason(self) -> str:
+        """The three weightiest findings; if there are faults, only those."""
+        faults = [each for each in self.evidence if each.grade in (FAIR, BAD)]
+        return " ".join(each.reason for each in (faults or self.evidence)[: 3 if faults else 2])
 
+    @property
+    def question(self) -> str:
+        """As the report puts it."""
+        return QUESTIONS[self.name][0]
 
-def _copied(metrics: Metrics, what: str) -> Verdict:
-    answers = ("No", "Warning: some are copies", "Warning: many are copies")
-    reason = f"{{ours:.1%}} are near-copies of {what}; for fresh real data it is {{real:.1%}}."
-    return _judge("Copied?", metrics["copies"], answers, (COPY_ALLOWANCE, 4 * COPY_ALLOWANCE), reason, "excess")
+    @property
+    def answer(self) -> str:
+        """In a few words."""
+        return dict(zip((GOOD, FAIR, BAD), QUESTIONS[self.name][1:], strict=True)).get(self.grade, "Unknown")
 
 
-def for_series(metrics: Metrics) -> list[Verdict]:
-    """Realistic, right class, varied, copied."""
-    plain = ("Yes", "Roughly", "No")
-    return [
-        _judge(
-            "Realistic?", metrics["fid"], plain, (3, 10), "FID is {ours:.3g}; real data scores {real:.3g}.", "ratio"
-        ),
-        _judge(
-            "Right class?",
-            metrics["cca"],
-            plain,
-            (0.05, 0.15),
-            "A classifier agrees with {ours:.0%} of the labels, and with {real:.0%} on real data.",
-            "shortfall",
-        ),
-        _judge(
-            "Varied?",
-            metrics["variety"],
-            ("Yes", "Less than the real data", "Warning: collapsed"),
-            (-0.75, -0.5),
-            "Within a class they spread {ours:.0%} as widely as the training series.",
-            "low",
-        ),
-        _copied(metrics, "a training series"),
-    ]
+def verdicts(evidence: dict[str, list[Evidence]]) -> list[Verdict]:
+    """One for each question."""
+    return [Verdict(name, worst_first(evidence[name])) for name in QUESTIONS]
 
 
-def for_tables(metrics: Metrics) -> list[Verdict]:
-    """Realistic values, rhythm, the link to parents, copied."""
-    plain = ("Yes", "Roughly", "No")
-    return [
-        _judge(
-            "Realistic?",
-            metrics["marginals"],
-            plain,
-            (0.03, 0.1),
-            "Values are {ours:.3f} from the real distribution; two real halves are {real:.3f} apart.",
-            "excess",
-        ),
-        _judge(
-            "Right rhythm?",
-            metrics["autocorrelation"],
-            plain,
-            (0.03, 0.1),
-            "Autocorrelations are off by {ours:.3f}; between real halves, by {real:.3f}.",
-            "excess",
-        ),
-        _judge(
-            "Right parent?",
-            metrics["per_parent_error"],
-            plain,
-            (1.2, 1.6),
-            "Envelopes are {ours:.3g} from those of the most similar real parent; real ones, {real:.3g}.",
-            "ratio",
-        ),
-        _judge(
-            "Varied?",
-            metrics["variety"],
-            ("Yes", "Less than the real data", "Warning: collapsed"),
-            (-0.75, -0.5),
-            "Two sequences differ {ours:.0%} as often as two real ones.",
-            "low",
-        ),
-        _copied(metrics, "a real sequence"),
-    ]
+def to_json(found: list[Verdict]) -> dict[str, dict[str, str]]:
+    """The content of verdicts.json."""
+    return {verdict.name: {"grade": verdict.grade, "reason": verdict.reason} for verdict in found}

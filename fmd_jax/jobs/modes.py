@@ -1,7 +1,6 @@
 """One function for each mode of the command line. Each returns the text to print."""
 
 import contextlib
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +9,9 @@ from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
 from fmd_jax import files, kinds, loading
+from fmd_jax.data import outputs
 from fmd_jax.errors import InputError
-from fmd_jax.jobs import outputs, workdirs
+from fmd_jax.jobs import workdirs
 from fmd_jax.training import devices
 
 
@@ -20,21 +20,20 @@ def side(config: ConfigDict) -> Any:
     return kinds.part(config.kind, "job")
 
 
-def _assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
-    from fmd_jax.evaluation.report import number
+def assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
+    """Write the metrics, the verdicts and the report."""
+    from fmd_jax.evaluation import figures, page
 
-    metrics, page = job.assess(samples, model)
-    outputs.write_texts(folder, {"metrics.json": json.dumps(metrics, indent=1), "report.html": page})
-    rows = [
-        ("", *next(iter(metrics.values()))),
-        *((name, *map(number, row.values())) for name, row in metrics.items() if row["generated"] is not None),
+    found, more = job.assess(samples, model)
+    more += [figures.training_curves(model.notes["history"])] if model else []
+    outputs.write_texts(folder, page.texts(job.name, found, more))
+    rows = [("", *next(iter(found.metrics.values())))]
+    rows += [
+        (name, *map(page.number, row.values())) for name, row in found.metrics.items() if row["generated"] is not None
     ]
-    return "\n".join(
-        [
-            *(f"{name:<18}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows),
-            f"report:  {folder / 'report.html'}",
-        ]
-    )
+    lines = [f"{name:<22}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows]
+    lines += [f"{verdict.name:<10}{verdict.grade:<8} {verdict.evidence[0].reason}" for verdict in found.verdicts]
+    return "\n".join([*lines, f"report:  {folder / 'report.html'}"])
 
 
 def inspect(config: ConfigDict, workdir: Path | None = None) -> str:
@@ -67,7 +66,7 @@ def run(config: ConfigDict, workdir: Path | None = None, count: int | None = Non
         if not train_only:
             samples = side(config).write_samples(model, config, folder, count)
             lines += [f"samples: {side(config).samples_path(model, folder)}"]
-            lines += [_assess(job, samples, model, folder)] if samples is not None and count != 0 else []
+            lines += [assess(job, samples, model, folder)] if samples is not None and count != 0 else []
     return "\n".join(lines)
 
 
@@ -133,7 +132,7 @@ def evaluate(config: ConfigDict, samples: Path | None, workdir: Path | None = No
         folder /= workdirs.default_path("evaluation", record).name
     with workdirs.locked(folder):
         workdirs.claim(folder, record)
-        return _assess(job, generated, None, folder)
+        return assess(job, generated, None, folder)
 
 
 def envelope(source: Path | None) -> str:

@@ -8,21 +8,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fmd_jax import fitting
-from fmd_jax.data import series_set, ucr
+from fmd_jax.data import outputs, series_set, ucr
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.errors import InputError
-from fmd_jax.jobs import outputs
 from fmd_jax.schema import series_files, series_options
 from fmd_jax.series.model import SeriesModel
 from fmd_jax.training.choices import Choices
 
 if TYPE_CHECKING:
-    from fmd_jax.evaluation.entry import Metrics
-
-
-def _state_paths(model: SeriesModel, series: SeriesSet) -> np.ndarray:
-    some = series.take(np.linspace(0, len(series.values) - 1, 24).astype(int))
-    return model.state_paths(some.values[np.argsort(series_set.classes_of(some)[1], kind="stable")])
+    from fmd_jax.evaluation.assessment import Assessment
+    from fmd_jax.evaluation.figures import Section
 
 
 class Job:
@@ -48,7 +43,9 @@ class Job:
         return [path]
 
     def _read(self, path: Path, cut: int) -> SeriesSet:
-        series = series_files.read(path, series_options.of(self.config.data)._replace(cut=cut), like=self.schema).series
+        series = series_files.read(
+            path, series_options.of(self.config.data).reading_like(self.schema)._replace(cut=cut)
+        ).series
         series_set.check_comparable(self.train, series, str(path))
         return series
 
@@ -60,22 +57,18 @@ class Job:
         """A model that remembers the input's format."""
         return fitting.guarded_fit(self.data, self.config, Choices(), checkpoints)
 
-    def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Metrics", str]:
-        """The metrics and the report."""
-        from fmd_jax.evaluation import entry, figures, report, series_metrics, verdicts
+    def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Assessment", list["Section"]]:
+        """The verdicts, and the figures that need the model."""
+        from fmd_jax.evaluation import series_assessment, series_figures
 
-        scorer = series_metrics.Scorer(self.train, self.test)
-        prepared = scorer.prepare(samples)
-        metrics = entry.side_by_side(scorer.score(prepared), scorer.references)
-        paths = {"real": _state_paths(model, self.train), "generated": _state_paths(model, samples)} if model else {}
-        sections = figures.series_sections(scorer, prepared, self.train.labels is not None, paths)
-        sections += [figures.training_curves(model.notes["history"])] if model else []
-        remark = "Beside the samples: real data, a copy of the training set, and a Gaussian for each class."
-        remark += (
-            " No test set was given, so half of the training set stands in for one, which flatters the samples."
-            * (self.test is None)
+        found = series_assessment.assess(self.train, self.schema, samples, self.test, self.config.data.cut > 0)
+        if model is None:
+            return found, []
+        rows = np.arange(min(len(self.train.values), 100))
+        real, ours = (
+            model.state_paths(side.values[rows * len(side.values) // len(rows)]) for side in (self.train, samples)
         )
-        return metrics, report.render(self.name, remark, verdicts.for_series(metrics), metrics, sections)
+        return found, [series_figures.states(real, ours, self.train.values.shape[1])]
 
 
 def _layout(model: SeriesModel) -> series_files.Layout:
@@ -114,8 +107,8 @@ def write_completed(
     model: SeriesModel, config: ConfigDict, workdir: Path, source: Path, steps: int | None, draws: int
 ) -> list[Path]:
     """Fill the gaps of the series in `source`, and forecast `steps` more; one file for each draw."""
-    options = series_options.of(config.data)._replace(cut=0)
-    series, _, form, layout, origin = series_files.read(source, options, as_given=True, like=model.schema)
+    options = series_options.of(config.data).reading_like(model.schema)._replace(cut=0)
+    series, _, form, layout, origin = series_files.read(source, options, as_given=True)
     lengths = series.lengths if model.design.ragged or steps else np.full(len(series.values), series.values.shape[1])
     padded = np.pad(series.values, ((0, 0), (0, steps or 0), (0, 0)), constant_values=np.nan)
     cases = [case[: length + (steps or 0)] for case, length in zip(padded, lengths, strict=True)]

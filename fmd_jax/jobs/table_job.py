@@ -6,31 +6,23 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
-import pandas as pd
 from ml_collections import ConfigDict
 
 from fmd_jax import spectral
-from fmd_jax.data import table_files
+from fmd_jax.data import names, outputs, table_files
 from fmd_jax.data.simulated import simulate
 from fmd_jax.data.text_files import Format
 from fmd_jax.errors import InputError
-from fmd_jax.evaluation import entry
-from fmd_jax.jobs import outputs
 from fmd_jax.schema import relational, table_schema
-from fmd_jax.schema.description import Schema
 from fmd_jax.schema.relational import Linked
 from fmd_jax.tables.model import TableModel
 from fmd_jax.training.choices import Choices
 
 if TYPE_CHECKING:
-    from fmd_jax.evaluation.entry import Metrics
+    from fmd_jax.evaluation.assessment import Assessment
+    from fmd_jax.evaluation.figures import Section
 
 _PLAIN = Format(".csv", ",")
-
-
-def _read(path: Path | None, table: str, config: ConfigDict, schema: Schema) -> pd.DataFrame | None:
-    """Columns that were text in training stay text, even if this file shows only numbers in them."""
-    return None if path is None else table_schema.read(path, table, config.data, schema)[0]
 
 
 class Job:
@@ -53,16 +45,21 @@ class Job:
                 "name the data: --config.data.child=FILE, and --config.data.parent=FILE unless the table is flat"
             )
         self.tables, self.schema = self.data.tables, self.data.schema
+        if data.target:  # Checked now, not after training.
+            known = [
+                c.name for table in self.schema.tables.values() for c in table if c.type != "id" and c.role != "ignore"
+            ]
+            names.find_column(dict.fromkeys(known), data.target, "the data, without its ids,", "config.data.target")
+        self.test = table_schema.linked_like(self.data, data.test, data) if data.test else None
+        self.inputs += self.sample_files(Path(data.test).expanduser()) if data.test else []
 
     def sample_files(self, path: Path) -> list[Path]:
         """The files that hold the samples at `path`."""
-        return [file for file in entry.table_paths(path) if file]
+        return [Path(file) for file in table_schema.pair(path) if file]
 
     def read_samples(self, path: Path) -> Linked:
         """Generated tables, from a folder or one flat file."""
-        paths = zip(entry.table_paths(path), ("parent", "child"), strict=True)
-        parent, child = (_read(file, table, self.config, self.schema) for file, table in paths)
-        return relational.link(parent, child, self.tables.key, self.tables.time, known_clock=self.tables.clock)
+        return table_schema.linked_like(self.data, path, self.config.data)
 
     def fit(self, checkpoints: Path | None = None) -> TableModel:
         """A model that remembers the input's format."""
@@ -79,20 +76,14 @@ class Job:
         )
         return np.asarray(jax.jit(spectral.chains.analytic_envelope)(row, spectral.frequencies(steps))).mean(0)
 
-    def assess(self, samples: Linked, model: TableModel | None) -> tuple["Metrics", str]:
-        """The metrics and the report."""
-        from fmd_jax.evaluation import figures, report, table_metrics, verdicts
+    def assess(self, samples: Linked, model: TableModel | None) -> tuple["Assessment", list["Section"]]:
+        """The verdicts; no figure needs the model."""
+        from fmd_jax.evaluation import table_assessment
 
-        scorer = table_metrics.Scorer(self.tables)
-        prepared = scorer.prepare(samples)
-        metrics = entry.side_by_side(scorer.score(prepared), scorer.references)
-        sections = figures.table_sections(scorer, prepared, self.analytic_envelope(scorer.steps))
-        sections += [figures.training_curves(model.notes["history"])] if model else []
-        remark = (
-            "Beside the samples: one half of the real parents against the other, a copy, and the real values "
-            "shuffled. For distances, lower is better."
-        )
-        return metrics, report.render(self.name, remark, verdicts.for_tables(metrics), metrics, sections)
+        data = self.config.data
+        return table_assessment.assess(
+            self.tables, self.schema, samples, self.test, data.min_parents, data.target, self.analytic_envelope
+        ), []
 
 
 def samples_path(model: TableModel, workdir: Path) -> Path:
@@ -112,7 +103,7 @@ def write_samples(
     model: TableModel, config: ConfigDict, workdir: Path, count: int | None, given: Path | None = None
 ) -> Linked | None:
     """Stream tables to their files; return the first block, for scoring."""
-    first, parents = None, _read(given, "parent", config, model.schema)
+    first, parents = None, table_schema.read_pair((given, None), config.data, model.schema)[0]
     files = [
         (i, f"samples/{table}{ending}", form)
         for i, table in enumerate(("parent", "child"))
@@ -138,12 +129,11 @@ def write_completed(
     """Continue the sequences in `source`, a child file or a folder with a parent file too, by `steps` rows."""
     if steps is None:
         raise InputError("give --count, the number of rows to add to each sequence")
-    paths = zip(entry.table_paths(source), ("parent", "child"), strict=True)
-    parent, child = (_read(file, table, config, model.schema) for file, table in paths)
+    parent, child = table_schema.read_pair(source, config.data, model.schema)
     ending, form = _formats(model).popitem()
-    names = outputs.numbered("continued", ending, draws, workdir, source)
-    with outputs.writing(workdir, *names) as scratches:
+    targets = outputs.numbered("continued", ending, draws, workdir, source)
+    with outputs.writing(workdir, *targets) as scratches:
         for scratch, rows in zip(scratches, model.extend(child, steps, parent, draws, config.seed), strict=True):
             with table_files.writer(scratch, form) as append:
                 append(rows)
-    return [workdir / name for name in names]
+    return [workdir / name for name in targets]

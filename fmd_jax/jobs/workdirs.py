@@ -13,11 +13,11 @@ from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
 from fmd_jax import files
+from fmd_jax.data import outputs
 from fmd_jax.errors import InputError, listing
-from fmd_jax.jobs import outputs
 
 RECORD = "run.json"
-_OUTPUTS = ("model", "checkpoints", "samples", "samples.*", "metrics.json", "report.html")
+_OUTPUTS = ("model", "checkpoints", "samples", "samples.*", "metrics.json", "verdicts.json", "report.html")
 _PATHS = ("data.root", "data.train", "data.test", "data.parent", "data.child", "data.schema")
 
 

@@ -1,5 +1,6 @@
 """The schema as users see and edit it. Apart from its questions, it holds no value of the data."""
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -132,15 +133,25 @@ def from_json(content: dict[str, Any]) -> Schema:
     return Schema(content["kind"], tables, content.get("layout") or "")
 
 
+def _content(schema: SchemaLike) -> Any:
+    return (
+        schema.to_json() if isinstance(schema, Schema) else yaml.safe_load(files.real_path(schema or "").read_bytes())
+    )
+
+
+def kind_of(schema: SchemaLike) -> str:
+    """ "series" or "tables"; empty if there is no schema, or none that can be read."""
+    with contextlib.suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+        return _content(schema)["kind"] if schema else ""
+    return ""
+
+
 def given(schema: SchemaLike, kind: str) -> Schema:
     """A checked copy of a user's schema or of the one in a file, without its findings; an empty one for None."""
     if not schema:
         return Schema(kind, {})
     try:
-        content = (
-            schema.to_json() if isinstance(schema, Schema) else yaml.safe_load(files.real_path(schema).read_bytes())
-        )
-        copy = from_json(content)
+        copy = from_json(_content(schema))
     except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"the schema {schema} cannot be read ({cause}); --mode=inspect writes one to edit") from None

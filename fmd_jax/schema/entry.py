@@ -3,7 +3,7 @@
 from typing import Any
 
 from fmd_jax import config as configs
-from fmd_jax.schema import series_files, series_options
+from fmd_jax.schema import description, series_files, series_options
 from fmd_jax.schema.description import Schema, SchemaLike
 
 
@@ -29,7 +29,7 @@ def infer_schema(
       schema: an earlier schema, whose filled fields are kept.
     """
     changes = configs.changes_of(config)
-    if not key and "data.key" not in dict(configs.fields(changes)):
+    if not (key or dict(configs.fields(changes)).get("data.key") or description.kind_of(schema) == "tables"):
         options = series_options.of(configs.resolve(configs.series(), changes).data, schema)
         return series_files.from_user(first, second, options._replace(time=time or options.time), answered=False).schema
     from fmd_jax.schema import table_schema

@@ -39,6 +39,11 @@ def sounds_identifying(name: Any) -> bool:
     return bool(words) and (words[-1] in _IDS | _NUMBERED or words[0] == "name" or words[-1] in _PERSONAL)
 
 
+def sounds_personal(name: Any) -> bool:
+    """Whether a column's name is that of names or contact details."""
+    return bool((_PERSONAL | _NUMBERED | {"ssn", "iban", "passport"}) & set(_subject(name)))
+
+
 def _pass_luhn(texts: list[str]) -> bool:
     def total(text: str) -> int:
         return sum(sum(divmod(int(digit) * (1 + i % 2), 10)) for i, digit in enumerate(reversed(text)))

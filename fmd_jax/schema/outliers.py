@@ -46,3 +46,18 @@ def strays(series: SeriesSet) -> Bool[np.ndarray, "case time channel"]:
         if own.any(1).sum() >= LEAST_SERIES and np.ptp(values[own]) > 0:
             own[:] = False
     return far
+
+
+def without_strays(series: SeriesSet) -> SeriesSet:
+    """With gaps in their place."""
+    found = strays(series)
+    return series._replace(values=np.where(found, np.nan, series.values)) if found.any() else series
+
+
+def moments(values: Float[np.ndarray, "case time channel"]) -> tuple[PerChannel, PerChannel]:
+    """The mean and deviation of the values that are not far out, at any scale."""
+    low, high = fences(values)
+    usual = np.where((values < low) | (values > high), np.nan, values)
+    least, most = np.nanmin(usual, (0, 1)), np.nanmax(usual, (0, 1))
+    unit = (usual - least) / np.where(most > least, most - least, 1)
+    return least + np.nanmean(unit, (0, 1)) * (most - least), np.nanstd(unit, (0, 1)) * (most - least)

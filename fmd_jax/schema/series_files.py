@@ -96,16 +96,10 @@ def read(
     options: Options = _DEFAULTS,
     as_given: bool = False,
     answered: bool = True,
-    like: Schema | None = None,
 ) -> Source:
-    """The series in a file, cut and checked unless wanted `as_given`. Open questions are an error if `answered`.
-
-    Columns that the file shares with the schema `like` have their roles from it.
-    """
+    """The series in a file, cut and checked unless wanted `as_given`. Open questions are an error if `answered`."""
     schema: Schema | None = None
     origin: dict[str, Any] = {}
-    if like:
-        options = options._replace(schema=None, ignore="", like=like)
     if Path(path).suffix.lower() in (".npy", ".npz"):
         x, y, layout = numpy_files.read(text_files.existing(path))
         layout["suffix"], recording = Path(path).suffix.lower(), options.cut > 0 and y is None

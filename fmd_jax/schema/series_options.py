@@ -25,6 +25,10 @@ class Options(NamedTuple):
     schema: description.SchemaLike = None
     like: description.Schema | None = None
 
+    def reading_like(self, schema: description.Schema) -> "Options":
+        """For other files than the training set, whose columns have the roles of its `schema`."""
+        return self._replace(schema=None, ignore="", like=schema)
+
     @property
     def named(self) -> list[str]:
         """The columns that are named."""

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from fmd_jax import files
-from fmd_jax.data import frames, names
+from fmd_jax.data import frames, names, table_files
 from fmd_jax.data.text_files import Format
 from fmd_jax.errors import InputError, listing
 from fmd_jax.schema import amounts, clock, dates, description, identifiers, rarity, relational, typed_tables
@@ -263,3 +264,35 @@ def from_user(
     if isinstance(child, str | os.PathLike):
         child, form = read(child, "child", data, given, key)
     return describe(parent, child, data, given, key, time)._replace(format=form, frames=kinds)
+
+
+def pair(given: Any) -> tuple[Any, Any]:
+    """The parent, or None, and the child of a pair, of a folder with files of those names, or of one flat table."""
+    if isinstance(given, tuple | list):
+        return given[0], given[1]
+    if not isinstance(given, str | os.PathLike) or not (folder := Path(given).expanduser()).is_dir():
+        return None, given
+    parent, child = (
+        min(folder.glob(f"{name}.*"), key=lambda path: (path.name != f"{name}.csv", path.name), default=None)
+        for name in ("parent", "child")
+    )
+    if child is None and not table_files.is_parquet(folder):
+        raise InputError(f"{given} has no file named child, such as child.csv")
+    return parent, child or folder
+
+
+def read_pair(given: Any, data: ConfigDict, schema: Schema) -> list[Any]:
+    """The frames of a `pair`. Columns that are text in `schema` stay text, even if a file shows only numbers."""
+    parts = zip(pair(given), ("parent", "child"), strict=True)
+    return [
+        read(part, table, data, schema)[0] if isinstance(part, str | os.PathLike) else part for part, table in parts
+    ]
+
+
+def linked_like(real: Described, given: Any, data: ConfigDict) -> Linked:
+    """Other tables with the columns of the `real` ones, linked on a clock of their own."""
+    (parent, child), time = read_pair(given, data, real.schema), real.schema[f"child.{real.tables.time}"]
+    order = "dmy" if time.spelling.startswith("%d") else "mdy"
+    return relational.link(
+        parent, child, real.tables.key, time.name, order, time_column=Column(time.name, type=time.type)
+    )

@@ -96,7 +96,7 @@ def fit(
     rng, series, start = np.random.default_rng(config.seed), source.series, choices.start
     (classes, codes), lengths = _classes(series, start), series.lengths.astype(np.int32)
     if not config.data.keep_strays:
-        series = series._replace(values=np.where(outliers.strays(series), np.nan, series.values))
+        series = outliers.without_strays(series)
     signals, scale, aligned = examples.normalised(config.seed, series, codes, lengths)
     held = examples.hold_out(rng, codes, config.train.validation)
     train, ragged = signals.take(~held), bool(lengths.min() < lengths.max())

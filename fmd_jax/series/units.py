@@ -59,21 +59,12 @@ def _floor(values: Values) -> PerChannel:
     return np.where(piled, least, np.where(least >= 0, np.ldexp(np.sign(least), np.frexp(least)[1] - 2), -np.inf))
 
 
-def moments(values: Values) -> tuple[PerChannel, PerChannel]:
-    """The mean and deviation of the values that are not far out, at any scale."""
-    low, high = outliers.fences(values)
-    usual = np.where((values < low) | (values > high), np.nan, values)
-    least, most = np.nanmin(usual, (0, 1)), np.nanmax(usual, (0, 1))
-    unit = (usual - least) / np.where(most > least, most - least, 1)
-    return least + np.nanmean(unit, (0, 1)) * (most - least), np.nanstd(unit, (0, 1)) * (most - least)
-
-
 def fit(values: Values) -> Units:
     """Per channel, over the whole set."""
     whole = ((values == np.rint(values)) | np.isnan(values)).all((0, 1))
     low, high = _floor(values), -_floor(-values)
     low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
-    (centre, spread), fences = moments(values), outliers.fences(values)
+    (centre, spread), fences = outliers.moments(values), outliers.fences(values)
     spiky, unit = ((values < fences.low) | (values > fences.high)).any((0, 1)), np.where(spread > 0, spread, 1)
     reach = np.where(spiky, np.ceil((fences.high - fences.low) / (1 + 2 * outliers.REACH) / unit), np.inf)
     furthest = np.where(spiky, np.ldexp(1.0, np.frexp(np.nanmax(np.abs(values - centre), (0, 1)) / unit)[1]), np.inf)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import optax
 from jaxtyping import Array, Float
 
 from fmd_jax.errors import InputError, listing
@@ -33,7 +34,7 @@ def hashable(module: Any) -> nn.Module:
 
 def checked(denoiser: Any, optimiser: Any, losses: Mapping[str, Loss] | None, start: Any, model: type) -> Choices:
     """What a user gave to the fit of a `model`."""
-    if optimiser is not None and not isinstance(optimiser, Optimiser):
+    if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
         raise InputError(f"optimiser must be one of optax, such as optax.adamw(1e-3), not {optimiser!r}")
     losses = {} if losses is None else losses
     if not isinstance(losses, Mapping) or not all(map(callable, losses.values())) or set(losses) & set(_TAKEN):

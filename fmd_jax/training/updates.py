@@ -59,7 +59,7 @@ def adam(b1: float = 0.9, b2: float = 0.99, clip: float = 1.0) -> Optimiser:
 
     def update(gradient: Any, state: Any, params: Any = None, *, rate: ArrayLike, **_: Any) -> tuple[Any, Any]:
         updates, state = direction.update(gradient, state)
-        return jax.tree.map(lambda x: -rate * x, updates), state
+        return jax.tree.map(lambda x: -x * rate, updates), state
 
     return optax.GradientTransformationExtraArgs(direction.init, update)  # type: ignore[arg-type]
 
