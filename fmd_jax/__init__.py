@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fmd_jax.schema.series_files import read_series
     from fmd_jax.schema.typed_tables import read_table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "TrainingError",
