@@ -47,9 +47,10 @@ def table_figures(parent, child):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("*-1*")))
 def test_a_stored_model_samples_what_it_did_and_is_saved_anew(name, tmp_path):
-    """figures.json holds these figures for 2,000 samples by the release that saved each model."""
+    """figures.json holds these figures for 2,000 series or 40,000 parents by the release that saved each model."""
     fmd_jax.load(STORED / name).save(tmp_path / "again")
-    found = (series_figures if "series" in name else table_figures)(*fmd_jax.load(tmp_path / "again").sample(2000))
+    figures, count = (series_figures, 2000) if "series" in name else (table_figures, 20_000)
+    found = figures(*fmd_jax.load(tmp_path / "again").sample(count))
     expected = json.loads((STORED / "figures.json").read_text())[name]
     assert list(found) == list(expected)
     for figure, values in found.items():

@@ -359,7 +359,7 @@ def test_arrow_frames_composite_keys_and_namesakes_are_encoded():
     child["kind"] = np.repeat(["u", "v"], 48)
     frames = (frame.convert_dtypes(dtype_backend="pyarrow") for frame in (parent, child))
     settings = config.override(config.tables(), {"data.public": "kind"})
-    tables, schema, _ = table_schema.from_user(*frames, settings.data, key="patient_id,visit", time="t")
+    tables, schema, *_ = table_schema.from_user(*frames, settings.data, key="patient_id,visit", time="t")
     fitted = encodings.fit(tables, schema, 1, settings, RNG)
     decoded = encodings.decode_parents(fitted, encodings.encode(fitted, tables)[0], columns.IdSource(RNG))
     assert not decoded.table["patient_id"].isin(parent["patient_id"]).any()
@@ -379,7 +379,7 @@ def test_a_schema_is_saved_edited_and_passed_back(tmp_path, name):
     schema = infer_schema(table, key="id", time="on", config={"data.date_order": "dmy"})
     schema["zip"].type, schema["no"].role = "category", "ignore"
     schema.save(tmp_path / name)
-    tables, again, _ = table_schema.from_user(table, None, config.tables().data, tmp_path / name)
+    tables, again, *_ = table_schema.from_user(table, None, config.tables().data, tmp_path / name)
     assert (again["zip"].type, again["on"].spelling, list(tables.child)) == (
         "category",
         "%d/%m/%Y",

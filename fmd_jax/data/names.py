@@ -1,6 +1,7 @@
 """Matching the names of columns, and values that are spelt in several ways."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,11 @@ from fmd_jax.errors import InputError, listing
 def plain(name: object) -> str:
     """A column name without letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", str(name)).casefold()
+
+
+def folded(label: object) -> str:
+    """A label without letter case, outer spaces and the choice among Unicode's forms."""
+    return unicodedata.normalize("NFKC", str(label)).strip().casefold()
 
 
 def words(name: object) -> list[str]:

@@ -1,5 +1,6 @@
 """Numbers written as text, with a decimal point or a decimal comma."""
 
+import collections
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float
 
-from fmd_jax.data import text_files
+from fmd_jax.data import names, text_files
 from fmd_jax.errors import InputError
 
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none")
@@ -78,11 +79,20 @@ def are_codes(texts: Texts) -> bool:
     return bool(matches(texts, r"0\d+$|\+\d{7,}$").any())
 
 
+def _without_slips(labels: np.ndarray) -> np.ndarray:
+    """A spelling such as "walk" that is rare beside "Walk" is a slip. Two common ones may be two classes."""
+    counts = collections.Counter(label for label in labels if label)
+    usual = {names.folded(label): label for label, _ in reversed(counts.most_common())}
+    twins = {label: usual[names.folded(label)] for label in counts}
+    slips = {label: twin for label, twin in twins.items() if 4 * counts[label] <= counts[twin]}
+    return np.array([slips.get(label, label) for label in labels], object)
+
+
 def labels_from(cells: list[str] | pd.Series, mark: str = ".") -> np.ndarray:
     """Class labels: integers if all are whole numbers, however spelt, and otherwise the text as typed."""
     typed, texts = np.array([text_files.as_typed(cell.strip()) for cell in cells], object), as_texts(cells)
     if texts.null_count or are_codes(texts) or not spelt_with(texts, mark).all():
         typed[typed == ""] = None
-        return typed
+        return _without_slips(typed)
     values = parse(texts, mark, lambda i: f"the label of series {i + 1}")
     return values.astype(np.int64) if (values % 1 == 0).all() and np.abs(values).max() < 2**53 else typed

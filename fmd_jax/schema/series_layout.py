@@ -228,6 +228,17 @@ def _settle_wide(roles: _Roles) -> None:
             roles.columns[name].question = f"it is neither a step nor plainly a class or an id; {_ROLES}"
 
 
+def _steps_in_order(columns: list[Column]) -> list[Column]:
+    """Steps that were sorted as text, such as t1, t10, t2, go by their numbers. Falling ones may be lags, and stay."""
+    steps = [column for column in columns if column.role == "step"]
+    parts = [re.fullmatch(r"([^\d-]*)(\d+)", str(column.name)) for column in steps]
+    places = [int(part[2]) for part in parts if part and parts[0] and part[1] == parts[0][1]]
+    if len(set(places)) < len(steps) or places == sorted(places, reverse=True):
+        return columns
+    ordered = (steps[i] for i in np.argsort(places))
+    return [next(ordered) if column.role == "step" else column for column in columns]
+
+
 def describe(frame: pd.DataFrame, options: Options, place: str) -> Schema:
     """A table is long if it has a time column or repeated ids, and otherwise has a row for each series."""
     given = description.given(options.schema, "series")
@@ -259,4 +270,4 @@ def describe(frame: pd.DataFrame, options: Options, place: str) -> Schema:
     for column in columns:
         if column.role == ("step" if layout == "long" else "channel") or (column.role == "time" and layout == "wide"):
             column.role = {"step": "channel", "channel": "step", "time": "ignore"}[column.role]
-    return Schema("series", {"series": columns}, layout)
+    return Schema("series", {"series": _steps_in_order(columns)}, layout)

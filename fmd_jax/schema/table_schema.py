@@ -110,9 +110,11 @@ def _as_label(values: pd.Series, owner: np.ndarray, column: Column, least: int) 
     return dataclasses.replace(column, question=f"no value is shared by {least} parents; {_REMEDIES}")
 
 
-def as_numbers(values: pd.Series, column: Column, date_order: str) -> tuple[np.ndarray, clock.Clock | None]:
+def as_numbers(
+    values: pd.Series, column: Column, date_order: str, place: str = ""
+) -> tuple[np.ndarray, clock.Clock | None]:
     """A number column as floats, or a date column as ticks with its clock; NaN for gaps."""
-    place = f"column {column.name!r}"
+    place = place or f"column {column.name!r}"
     if column.type == "number":
         return amounts.read(
             values, place, amounts.Spelling(column.spelling, column.unit) if column.spelling else None
@@ -138,7 +140,7 @@ def _attribute(values: pd.Series, owner: np.ndarray, column: Column, data: Confi
         found = _as_amount(values, column, data)
     if not found:
         return _as_label(values, owner, column, least)
-    numbers, _ = as_numbers(values, found, data.date_order)
+    numbers, _ = as_numbers(values, found, data.date_order, "it")
     known = ~np.isnan(numbers)
     if least > 1 and rarity.kept_share(numbers[known], owner[known], least) < LEAST_KEPT_SHARE:
         found.question = f"most of its range is reached by fewer than {least} parents; {_REMEDIES}"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from fmd_jax.data import names
 from fmd_jax.errors import InputError, check_limit, listing
 from fmd_jax.schema import identifiers, rarity
 
@@ -38,9 +39,12 @@ class Categorical:
         found, distinct = pd.factorize(column)
         places = {value: code for code, value in reversed(list(enumerate(self.values)))}
         places |= {str(value): code for value, code in places.items() if value is not None and str(value) not in places}
+        twins = {names.folded(value): code for value, code in places.items() if isinstance(value, str)}
         codes = []
         for value in plain_values(distinct):
-            code = places.get(value, places.get(str(value), len(self.values) if self.form else -1))
+            code = places.get(value, places.get(str(value)))
+            if code is None:
+                code = twins.get(names.folded(value), len(self.values) if self.form else -1)
             if code < 0 and not self.withholds:
                 known = listing(sorted(str(value) for value in self.values if value is not None), 50)
                 raise InputError(f"{place}: {value!r} is not a category of the training data; choose from {known}")

@@ -112,11 +112,8 @@ def _reviewer(
         else np.zeros((1, 2), int)
     )
     parent, start = rng.permutation(starts)[: MOST_REVIEWED_ROWS // task.steps].T
-    batch = losses.Batch(
-        parent,
-        start,
-        np.flatnonzero(held_parents) if held_parents.any() else np.zeros(1, int),
-    )
+    lone = np.flatnonzero(held_parents) if held_parents.any() else np.zeros(1, int)
+    batch = losses.Batch(*(x.astype(np.int32) for x in (parent, start, lone)))
     data, batch = devices.replicate((data, batch), devices.mesh(jax.local_devices()[:1]))
 
     def review(params: Params) -> Review:
