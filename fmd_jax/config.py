@@ -93,6 +93,8 @@ def tables() -> ConfigDict:
                 **dict.fromkeys(
                     ("parent", "child", "key", "types", "public", "test", "target", "chain", *_READING), ""
                 ),
+                "rules": "",
+                "without_rules": "",
                 "min_parents": 3,
                 "parents": 500,
                 "steps": 128,

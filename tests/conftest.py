@@ -73,3 +73,34 @@ def reference_data():
     if "FMD_JAX_REFERENCE_DATA" not in os.environ:
         pytest.skip("FMD_JAX_REFERENCE_DATA is not set")
     return Path(os.environ["FMD_JAX_REFERENCE_DATA"])
+
+
+def assert_same_past(model, steps=40):
+    """What a table model's roll-out feeds back is what training reads from the same rows."""
+    import jax
+    import jax.numpy as jnp
+
+    from fmd_jax.tables import columns, generator, windows
+    from fmd_jax.tables.design import Moment
+
+    design, (statistics, params) = model.design, jax.tree.map(jnp.asarray, (model.statistics, model.params))
+    parents, _ = generator.draw_parents(
+        design, statistics, params, jnp.full((len(statistics.parent.interval), 2, 1), 0.5)
+    )
+    moment = Moment(jnp.zeros(1), jnp.zeros(1, int), jnp.full(1, steps - 1), jnp.full(1, design.span * 1.0))
+    uniform = jax.random.uniform(jax.random.key(0), (steps, len(statistics.child.interval), 3, 1))
+    _, trace = generator.roll_out(
+        design, statistics, params, parents, generator.begin(design, statistics, moment), uniform
+    )
+    slots = (columns.Slots(*map(np.array, row)) for row in (parents, trace.row))
+    data = windows.sequences(
+        model.statistics, np.full(1, steps), np.array(trace.moment.tick), np.full(1, design.span), *slots
+    )
+    cut = windows.cut(
+        design, statistics, jax.tree.map(jnp.asarray, data), jnp.zeros(1, int), jnp.zeros(1, int), steps
+    ).trace
+    if design.twins:  # Only the slots that go by a twin look for it.
+        twinned = np.asarray(statistics.child.twinned)
+        cut, trace = (x._replace(past=x.past._replace(twin=x.past.twin.level[twinned])) for x in (cut, trace))
+    pair = (x._replace(gap=x.gap[:-1]) for x in (cut, trace))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *pair)

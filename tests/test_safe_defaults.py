@@ -272,6 +272,6 @@ def test_steps_sorted_as_text_and_a_slip_in_a_label_read_as_the_clean_file(tmp_p
     clean = pd.DataFrame(np.arange(144.0).reshape(12, 12) ** 1.5, columns=[f"t{i}" for i in range(12)])
     clean["label"] = ["Walk", "Run"] * 6
     clean[sorted(clean)].assign(label=["WALK", *clean["label"][1:]]).to_csv(tmp_path / "odd.csv", index=False)
-    values, labels = fmd_jax.load_series(tmp_path / "odd.csv")
+    values, labels = fmd_jax.read_series(tmp_path / "odd.csv")
     assert np.allclose(values, clean.iloc[:, :12])
     assert list(labels) == list(clean["label"])

@@ -7,7 +7,7 @@ from conftest import waves
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fmd_jax import config
-from fmd_jax.series import basis, diffusion, fit, generator, losses, selection, states, units
+from fmd_jax.series import basis, diffusion, examples, fit, generator, losses, states, units
 from fmd_jax.series.networks import Condition
 from fmd_jax.training import loop
 
@@ -140,4 +140,4 @@ def test_units_round_trip_and_keep_what_the_data_obeys():
 
 def test_validation_is_stratified_and_spares_small_classes():
     codes = np.repeat([0, 1, 2], [50, 3, 2])
-    assert np.bincount(codes, selection.hold_out(np.random.default_rng(0), codes, 0.2)).tolist() == [10, 1, 0]
+    assert np.bincount(codes, examples.hold_out(np.random.default_rng(0), codes, 0.2)).tolist() == [10, 1, 0]

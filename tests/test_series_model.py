@@ -156,11 +156,11 @@ def test_the_checkpoint_with_the_least_validation_fid_is_kept():
     def select(*arguments):
         review = selection.reviewer(*arguments)
 
-        def spoil_the_later_ones(params):
+        def spoil_all_but_one(params):
             seen.append(params)
-            return review(jax.tree.map(lambda leaf: leaf * 3, params) if len(seen) > 4 else params)
+            return review(params if len(seen) == 4 else jax.tree.map(lambda leaf: leaf * 3 + 1, params))
 
-        return spoil_the_later_ones
+        return spoil_all_but_one
 
     settings = fmd_jax.config.resolve(fmd_jax.config.series(), QUICK | {"train.validation": 0.3}, steps=256)
     fitted = fit.fit(source, settings, select, Choices())

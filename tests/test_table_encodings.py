@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from fmd_jax import InputError, config, infer_schema, read_table
 from fmd_jax.data import table_files
 from fmd_jax.schema import clock, description, relational, table_schema
-from fmd_jax.tables import columns, counting, numeric
+from fmd_jax.tables import columns, counting, drawing, encoding_fit, numeric, price_lists, roundness
 from fmd_jax.tables import encoding as encodings
 
 RNG = np.random.default_rng(0)
@@ -174,6 +174,10 @@ def described(column, **changes):
     return infer_schema(table, key="key", time="when", config=changes)[column.name or "c"]
 
 
+def slots_of(fitted, column):
+    return fitted.slots(fitted.read(column, "c"), np.arange(len(column)))
+
+
 def encoding(column, least=3):
     options = columns.Options(8, True, least, "", np.random.default_rng(0))
     fitted = columns.fit(column, np.arange(len(column)), described(column, **{"data.min_parents": least}), options)
@@ -219,12 +223,12 @@ def amounts(form, low=-2000, high=5000):
 def test_every_encoding_has_an_inverse(values):
     column = pd.Series(values, dtype=getattr(values, "dtype", None) if isinstance(values, pd.Series) else None)
     fitted = encoding(column, least=1)
-    assert_series_equal(fitted.decode(fitted.encode(column, "c"), columns.IdSource(RNG)), column, rtol=1e-5)
+    assert_series_equal(fitted.write(fitted.drawn(slots_of(fitted, column)), columns.IdSource(RNG)), column, rtol=1e-5)
 
 
 def test_modes_separate_a_mixture():
     values = pd.Series(np.concatenate([RNG.normal(0, 1, 700), RNG.normal(20, 1, 300)]))
-    codes = encoding(values).encode(values, "c").codes[0]
+    codes = slots_of(encoding(values), values).codes[0]
     assert not set(codes[:700]) & set(codes[700:])
     drawn = encoding(values).codec.decode(np.zeros(10_000, int), RNG.logistic(0, 3**0.5 / np.pi, 10_000))
     assert np.mean((drawn > 5) & (drawn < 15)) < 0.003
@@ -250,7 +254,7 @@ def test_new_ids_keep_their_form_match_no_real_one_and_differ_between_seeds(name
     column = pd.Series(values, name=name)
     fitted = encoding(column)
     first, second = (
-        fitted.decode(fitted.encode(column, "c"), columns.IdSource(np.random.default_rng(i))) for i in (0, 1)
+        fitted.write(fitted.drawn(slots_of(fitted, column)), columns.IdSource(np.random.default_rng(i))) for i in (0, 1)
     )
     assert first.dtype == column.dtype
     assert first.astype(str).str.fullmatch(pattern).all()
@@ -360,11 +364,14 @@ def test_arrow_frames_composite_keys_and_namesakes_are_encoded():
     frames = (frame.convert_dtypes(dtype_backend="pyarrow") for frame in (parent, child))
     settings = config.override(config.tables(), {"data.public": "kind"})
     tables, schema, *_ = table_schema.from_user(*frames, settings.data, key="patient_id,visit", time="t")
-    fitted = encodings.fit(tables, schema, 1, settings, RNG)
-    decoded = encodings.decode_parents(fitted, encodings.encode(fitted, tables)[0], columns.IdSource(RNG))
-    assert not decoded.table["patient_id"].isin(parent["patient_id"]).any()
-    assert decoded.table[["visit", "kind"]].equals(tables.parent[["visit", "kind"]])
-    assert encodings.encode_parents(fitted, parent[["kind"]][:1]).codes[:, 0].tolist() == [-1, 0, -1]
+    fitted = encoding_fit.fit(tables, schema, 1, settings, RNG)
+    decoded, _ = encodings.write_parents(
+        fitted, encodings.grid_of(fitted, tables), columns.IdSource(RNG), pd.DataFrame()
+    )
+    assert not decoded["patient_id"].isin(parent["patient_id"]).any()
+    assert decoded[["visit", "kind"]].equals(tables.parent[["visit", "kind"]])
+    given = drawing.given_parents(fitted, parent[["kind"]][:1])
+    assert encodings.parent_slots(fitted, given).codes[:, 0].tolist() == [-1, 0, -1]
 
 
 @pytest.mark.parametrize("key", ["id", "shop_id", "id=shop_id"])
@@ -388,3 +395,40 @@ def test_a_schema_is_saved_edited_and_passed_back(tmp_path, name):
     (tmp_path / name).write_text((tmp_path / name).read_text().replace("category", "colour"))
     with pytest.raises(InputError, match="type of 'zip' must be one of category, number, date, id, not 'colour'"):
         description.given(tmp_path / name, "tables")
+
+
+def by_rank(codec, count, context=None):
+    positions = np.random.default_rng(1).logistic(0, 1 / numeric.LOGISTIC_SPREAD, count)
+    return codec.decode(np.zeros(count, int), positions, context)
+
+
+def test_list_prices_keep_their_shares_and_positions_are_logistic():
+    rng = np.random.default_rng(0)
+    prices = np.arange(5, 35) + 0.99
+    values = np.where(rng.random(6000) < 0.8, rng.choice(prices, 6000), rng.uniform(1, 900, 6000).round(2))
+    codec = numeric.fit(values, np.arange(6000), 3, 8, True, rng)
+    assert np.isin(by_rank(codec, 50_000), prices).mean() == pytest.approx(np.isin(values, prices).mean(), abs=0.01)
+    assert codec.encode(values, np.arange(6000))[1].std() == pytest.approx(1, abs=0.03)
+
+
+def test_price_lists_follow_the_column_that_sets_them():
+    rng, owner = np.random.default_rng(0), np.arange(8000)
+    season, noise = rng.integers(2, size=(2, 8000))
+    values = rng.integers(5, 80, 8000) + np.where(season, 0.49, 0.99)
+    codec = numeric.fit(values, owner, 3, 8, True, rng)
+    assert price_lists.choose(codec, values, owner, 3, {"noise": noise, "season": season}) == ("season",)
+    codec = price_lists.fitted(codec, values, owner, 3, season, rng)
+    assert np.isclose(by_rank(codec, 5000, np.ones(5000, int)) % 1, 0.49).mean() > 0.98
+    assert_allclose(codec.decode(*codec.encode(values, owner, season), season), values)
+
+
+def test_roundness_is_found_only_where_it_is_chosen_and_can_be_set():
+    rng = np.random.default_rng(0)
+    plain = rng.integers(1, 90_000, 4000) / 10
+    assert roundness.steps_of(plain, 0.1) == roundness.steps_of(rng.geometric(0.2, 50_000) * 1.0, 1) == ()
+    mixed = np.append(plain, rng.integers(1, 90, 4000) * 100)
+    steps, wanted = (0.1, 100.0), rng.integers(2, size=8000)
+    assert 100 in roundness.steps_of(mixed, 0.1)
+    made = roundness.given(mixed, wanted, steps, rng.random(8000))
+    assert (roundness.of(made, steps) == wanted).all()
+    assert np.abs(made - mixed).max() <= 50

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import python
+from conftest import assert_same_past, python
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -11,8 +11,7 @@ import fmd_jax
 from fmd_jax import InputError
 from fmd_jax.data.simulated import simulate
 from fmd_jax.schema import description
-from fmd_jax.tables import columns, counting, generator, losses, rows, windows
-from fmd_jax.tables.networks import Moment
+from fmd_jax.tables import columns, counting, losses, rows
 
 QUICK = {"loss.adversarial": 0, "loss.spectral": 0}
 
@@ -128,26 +127,8 @@ def test_seeds_saving_and_counts(model, new, tmp_path, caplog):
 
 
 def test_generating_and_training_see_the_same_past(model):
-    design, (statistics, params) = model.design, jax.tree.map(jnp.asarray, (model.statistics, model.params))
-    assert design.season in (7, 14, 21, 28)
-    slots, steps = len(statistics.child.interval), 40
-    parents, _ = generator.draw_parents(
-        design, statistics, params, jnp.full((len(statistics.parent.interval), 2, 1), 0.5)
-    )
-    start = generator.begin(
-        design,
-        statistics,
-        Moment(jnp.zeros(1), jnp.zeros(1, int), jnp.full(1, steps - 1), jnp.full(1, design.span * 1.0)),
-    )
-    _, trace, _ = generator.roll_out(
-        design, statistics, params, parents, start, jax.random.uniform(jax.random.key(0), (steps, slots, 2, 1))
-    )
-    stored = counting.with_levels(statistics.child, columns.Slots(*map(np.array, trace.row)), np.zeros(steps, int))
-    data = jax.tree.map(
-        jnp.asarray, windows.Sequences(parents, np.zeros(1, int), np.full(1, steps), *stored, trace.moment.tick)
-    )
-    cut = windows.cut(design, statistics, data, jnp.zeros(1, int), jnp.zeros(1, int), steps).trace
-    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), cut, trace)
+    assert model.design.season in (7, 14, 21, 28)
+    assert_same_past(model)
 
 
 def test_a_numbers_density_sums_to_one_and_draws_follow_it():
@@ -155,7 +136,8 @@ def test_a_numbers_density_sums_to_one_and_draws_follow_it():
     options = columns.Options(4, True, 3, "", np.random.default_rng(0))
     column = columns.fit(values, np.arange(400), description.Column("c", type="number"), options)
     vocabulary = jax.tree.map(
-        jnp.asarray, counting.vocabulary((column,), column.encode(values, "c"), np.arange(400), True)
+        jnp.asarray,
+        counting.vocabulary((column,), column.slots(values.to_numpy(), np.arange(400)), np.arange(400), True),
     )
     size, edges, count = column.codec.size, np.array(column.codec.edges), 20_000
     weights = rows.Weights(
@@ -163,17 +145,20 @@ def test_a_numbers_density_sums_to_one_and_draws_follow_it():
         jnp.zeros((1, 1, 1)),
         jnp.zeros((1, size + 7, 1)),
         0.7 * jax.random.normal(jax.random.key(0), (1, size + 7, 1)),
+        None,
+        None,
+        jnp.full(1, 0.3),
     )
     grid, past, context = (
         np.linspace(edges[0], edges[-1], count),
         rows.no_past(vocabulary, count),
-        jnp.zeros((1, count)),
+        rows.Setting(jnp.zeros((1, count)), jnp.zeros((0, 1))),
     )
     row = rows.Row(jnp.array(np.searchsorted(edges[1:-1], grid))[None], jnp.array(grid)[None])
     law = rows.laws(vocabulary, weights, context, row, past, True)
     masses = np.exp(rows.log_likelihood(vocabulary, law, row, past, True)[0]) * (grid[1] - grid[0])
     assert masses.sum() + np.exp(law.log_choice[0, size - 1, 0]) == pytest.approx(1, abs=5e-3)
-    drawn, _ = jax.jit(rows.draw, static_argnums=5)(
+    drawn, *_ = jax.jit(rows.draw, static_argnums=5)(
         vocabulary, weights, context, past, jax.random.uniform(jax.random.key(1), (1, 2, count)), True
     )
     levels = np.sort(drawn.level[drawn.code < size - 1])

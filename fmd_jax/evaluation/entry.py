@@ -34,7 +34,7 @@ def _tables(
     from fmd_jax.evaluation import table_assessment
     from fmd_jax.schema import table_schema
 
-    train = table_schema.from_user(*table_schema.pair(real), data, schema, key, time)
+    train = table_schema.from_user(*table_schema.pair(real), data, schema, key, time, with_rules=False)
     ours, unseen = (
         None if given is None else table_schema.linked_like(train, given, data) for given in (samples, test)
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from fmd_jax.schema import description, identifiers
 from fmd_jax.schema.dates import DAY
-from fmd_jax.tables import columns, numeric
+from fmd_jax.tables import columns, numeric, rows
 
 Json = dict[str, Any]
 
@@ -85,7 +85,15 @@ def _schema(encoding: Json) -> Json:
 
     parent = [described(n, ("lifted", "parent", "keys"), encoding["parent_key"]) for n in encoding["parent_names"]]
     child = [described(n, ("keys", "lifted", "child"), encoding["child_key"]) for n in encoding["child_names"]]
-    return description.Schema("tables", {"parent": parent, "child": child}).to_json()
+    return description.Schema("tables", {"parent": parent, "child": child}, rules=[]).to_json()
+
+
+def _linear_start(vocabulary: Json, parent_features: int) -> None:
+    """A position was expected from the last one alone."""
+    slots, codes = vocabulary["interval"].shape
+    linear = rows.unlinked(slots, codes, parent_features)
+    linear["own"][:, 1, 0], linear["innovation"][:, 1] = vocabulary.pop("persistence"), vocabulary["innovation"]
+    vocabulary.update(linear)
 
 
 def from_format_1(arrays: Json, stored: Json) -> None:
@@ -96,6 +104,8 @@ def from_format_1(arrays: Json, stored: Json) -> None:
     for layer in arrays["params"]["child"].values():
         if isinstance(layer, dict):
             layer["bias"] = layer["bias"][:, 0]
+    if "stamps" in arrays["params"]["child"]:  # They were stored at a quarter of their effect.
+        arrays["params"]["child"]["stamps"] = 4 * arrays["params"]["child"]["stamps"]
     _clock(encoding["clock"])
     for column in (column for part in ("parent", "lifted", "child", "keys") for column in encoding[part]):
         _column(column, least, ranks)
@@ -107,3 +117,10 @@ def from_format_1(arrays: Json, stored: Json) -> None:
             _withhold(column, counts[slot], least)
         slot += slots
     notes.update(schema=_schema(encoding), format={"suffix": notes.pop("suffix", ".csv")})
+    timing = ("clock", "count", "start", "gap", "last", "least_gap", "from_end")
+    encoding["timeline"] = {name: encoding.pop(name) for name in timing}
+    for column in (column for column in encoding["parent"] if column["name"] in encoding["child_names"]):
+        column["alias"] = f"parent.{column['name']}"
+    slots, codes = arrays["statistics"]["parent"]["interval"].shape
+    _linear_start(arrays["statistics"]["parent"], 0)
+    _linear_start(arrays["statistics"]["child"], slots * (codes + 1))

@@ -71,14 +71,15 @@ class Clock:
         """The nearest ticks of another column on this clock."""
         _check_filled(column, place)
         if not self.spelling:
-            return self._nearest(_whole(_as_numbers(column, place), self.decimals))
+            return self.nearest(_whole(_as_numbers(column, place), self.decimals))
         order = "dmy" if self.spelling.format.startswith("%d") else "mdy"
         found = dates.read(column, place, order, required=True, like=self.spelling)
         if found is None or (found[0] == dates.NOT_A_DATE).any():
             raise InputError(f"{place} must hold dates, as in the training data")
-        return self._nearest(found[0])
+        return self.nearest(found[0])
 
-    def _nearest(self, stamps: Ticks) -> Ticks:
+    def nearest(self, stamps: Ticks) -> Ticks:
+        """The inverse of `stamps`."""
         steps = (_counts(self.unit, stamps) - self.origin + self.step // 2) // self.step
         return steps if self.stride == 1 else np.rint((steps - self.phase) / self.stride).astype(np.int64)
 
@@ -197,4 +198,4 @@ def fit(column: pd.Series, place: str, order: str = "", given: Column | None = N
     origin, step = int(counts[0]), int(max(np.gcd.reduce(counts - counts[0]), 1))
     grid = _rounded_grid((counts - origin) // step)
     fitted = Clock(unit, origin, step, offset, decimals, str(column.dtype), spelling, *grid)
-    return fitted, fitted._nearest(stamps)
+    return fitted, fitted.nearest(stamps)

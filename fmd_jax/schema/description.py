@@ -46,12 +46,16 @@ class Column:
 
 @dataclasses.dataclass
 class Schema:
-    """The columns of each table: "parent" and "child", or "series". `schema["name"]` is a column, open to editing."""
+    """The columns of each table: "parent" and "child", or "series". `schema["name"]` is a column, open to editing.
+
+    `rules` are the lines that generated tables keep. If it is None, they are found in the data.
+    """
 
     kind: str
     tables: dict[str, list[Column]]
     layout: str = ""
     size: str = ""
+    rules: list[str] | None = None
 
     def __getitem__(self, name: Any) -> Column:
         """A column by its name, or by "table.name" where two tables have one of that name."""
@@ -79,6 +83,10 @@ class Schema:
             rows += [f"{table} ({self.layout})" if self.layout else table, *(column.line() for column in kept)]
             if len(kept) < len(shown):
                 rows.append(f"  and {len(shown) - len(kept)} more; --mode=inspect shows all")
+        shown_rules = (self.rules or [])[:most]
+        rows += ["rules"] * bool(shown_rules) + [f"  {rule}" for rule in shown_rules]
+        if len(shown_rules) < len(self.rules or []):
+            rows.append(f"  and {len(self.rules or []) - len(shown_rules)} more; --mode=inspect shows all")
         widths = [max(map(len, cells)) for cells in zip(*(row for row in rows if isinstance(row, list)), strict=True)]
         lines = [
             row if isinstance(row, str) else "".join(f"  {x:<{n}}" for x, n in zip(row, widths, strict=True) if n)
@@ -89,6 +97,11 @@ class Schema:
 
     def __repr__(self) -> str:
         return self.text()
+
+    @property
+    def has_questions(self) -> bool:
+        """Whether a fit would stop to ask."""
+        return any(column.question for columns in self.tables.values() for column in columns)
 
     def check_answered(self) -> None:
         """Raise all open questions as one message."""
@@ -107,15 +120,23 @@ class Schema:
             ]
             for table, columns in self.tables.items()
         }
-        return {"kind": self.kind, **({"layout": self.layout} if self.layout else {}), **tables}
+        rules = {} if self.rules is None else {"rules": list(self.rules)}
+        return {"kind": self.kind, **({"layout": self.layout} if self.layout else {}), **tables, **rules}
 
     def save(self, path: files.PathLike) -> None:
         """Write YAML with a line for each column, or JSON if the name ends in .json."""
         if Path(path).suffix.lower() == ".json":
             text = json.dumps(self.to_json(), indent=1)
         else:
-            text = yaml.safe_dump(
-                self.to_json(), default_flow_style=None, sort_keys=False, allow_unicode=True, width=999
+            text = "".join(
+                yaml.safe_dump(
+                    {name: part},
+                    default_flow_style=None if name in self.tables else False,
+                    sort_keys=False,
+                    allow_unicode=True,
+                    width=999,
+                )
+                for name, part in self.to_json().items()
             )
         files.write_text(path, text)
 
@@ -128,9 +149,11 @@ def from_json(content: dict[str, Any]) -> Schema:
     tables = {
         table: [Column(**{field: x for field, x in entry.items() if x is not None}) for entry in entries]
         for table, entries in content.items()
-        if table not in ("kind", "layout")
+        if table not in ("kind", "layout", "rules")
     }
-    return Schema(content["kind"], tables, content.get("layout") or "")
+    lines = content.get("rules") or []
+    rules = list(map(str, [lines] if isinstance(lines, str) else lines)) if "rules" in content else None
+    return Schema(content["kind"], tables, content.get("layout") or "", rules=rules)
 
 
 def _content(schema: SchemaLike) -> Any:

@@ -1,6 +1,7 @@
 """Candidates for rules that are formulas: sums and products within a row, running totals, and parents' totals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -95,16 +96,22 @@ def within_rows(grid: Grid, table: str, names: list[str], free: list[str]) -> It
             ]
 
 
-def _signed(grid: Grid, total: str, amount: str, change: Values) -> Iterator[Rule]:
-    terms, product = ((amount, 1.0),), change * grid.get(amount)
-    yield from (Running(total, terms), Running(total, ((amount, -1.0),)))
+def running(grid: Grid, total: str, terms: rules.Terms, by: str = "") -> Running:
+    """With the signs that the values of `by` mostly have, and whether a first row starts from nothing."""
+    rule, values = Running(total, terms), grid.get(total)
+    if by:
+        kinds, codes = np.unique(np.nan_to_num(grid.get(by), nan=np.inf), return_inverse=True)
+        signs = np.nan_to_num(np.sign((values - grid.previous(values)) * rule.change(grid)))
+        rule = Running(total, terms, by, tuple(kinds[np.bincount(codes, signs) < 0].tolist()))
+    opening = rules.differ(values, rule.change(grid), rules.slack(grid, total, terms))[grid.starts]
+    return replace(rule, from_zero=bool(opening.mean() < 0.05))
+
+
+def _signed(grid: Grid, total: str, amount: str) -> Iterator[Rule]:
+    yield from (Running(total, ((amount, weight),)) for weight in (1.0, -1.0))
     for by in grid.varying:
-        values = np.nan_to_num(grid.get(by), nan=np.inf)
-        if by not in (total, amount) and len(np.unique(values[:500])) <= 50:
-            kinds, codes = np.unique(values, return_inverse=True)
-            yield Running(
-                total, terms, by, tuple(kinds[np.bincount(codes, np.nan_to_num(np.sign(product))) < 0].tolist())
-            )
+        if by not in (total, amount) and len(np.unique(grid.get(by)[:500])) <= 50:
+            yield running(grid, total, ((amount, 1.0),), by)
 
 
 def running_totals(grid: Grid, names: list[str]) -> Iterator[list[Rule]]:
@@ -119,7 +126,7 @@ def running_totals(grid: Grid, names: list[str]) -> Iterator[list[Rule]]:
             (np.abs(np.abs(x) - np.abs(y)[:, None]) <= allowed + 1e-6 * np.abs(x[:, [j]])).mean(0) > 0.97
         ):
             if i != j:
-                yield list(_signed(grid, total, names[i], change))
+                yield list(_signed(grid, total, names[i]))
         explained = np.column_stack([x, np.ones(len(x))]) @ (inverse @ y)
         if (y - explained).std() < _NEARLY_EXACT * y.std() and (found := _regression(x, y)) and j not in found[0]:
             yield [Running(total, tuple((names[i], weight) for i, weight in found[0].items()))]

@@ -153,9 +153,17 @@ def times(fitted: clock.Clock, ticks: Index) -> Values:
     return days(stamps) if fitted.spelling else stamps / 10.0**fitted.decimals
 
 
+def ticks_at(fitted: clock.Clock, values: Values) -> Index:
+    """The inverse of `times`, to the nearest tick. A gap counts as 0."""
+    scale = dates.DAY if fitted.spelling else 10.0**fitted.decimals
+    return fitted.nearest(np.rint((np.nan_to_num(values) * scale).clip(-9.2e18, 9.2e18)).astype(np.int64))
+
+
 def name_of(schema: Schema, table: str, name: Any) -> str:
     """A column's name in a grid."""
-    clash = table == "parent" and any(column.name == name for column in schema.tables["child"])
+    clash = (
+        table == "parent" and table in schema.tables and any(column.name == name for column in schema.tables["child"])
+    )
     return f"parent.{name}" if clash else str(name)
 
 

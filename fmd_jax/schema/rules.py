@@ -3,8 +3,9 @@
 A gap breaks nothing. A rule of the `table` "parent" holds for each parent, and one of "child" for each row.
 """
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -186,6 +187,7 @@ class Running:
     terms: Terms
     by: str = ""
     negative: tuple[float, ...] = ()
+    from_zero: bool = False
     table: str = "child"
 
     def __str__(self) -> str:
@@ -245,3 +247,29 @@ class Unique:
 
 
 Rule: TypeAlias = Order | Rising | Steady | Lookup | Sum | Product | Running | Total | Unique
+
+
+def columns_of(rule: Rule) -> list[str]:
+    """All that a rule speaks of."""
+    single = (getattr(rule, field, "") for field in ("low", "high", "source", "target", "by"))
+    return [*filter(None, single), *(name for name, _ in getattr(rule, "terms", ())), *getattr(rule, "columns", ())]
+
+
+def results(given: Iterable[Rule]) -> list[str]:
+    """The columns that follow from others."""
+    return [rule.target for rule in given if isinstance(rule, Lookup | Sum | Product | Running | Total)]
+
+
+def to_json(rule: Rule) -> dict[str, Any]:
+    """The inverse of `from_json`."""
+    return {"rule": type(rule).__name__, **asdict(rule)}
+
+
+def from_json(stored: dict[str, Any]) -> Rule:
+    """A rule with its tables and signs."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+    kinds = {kind.__name__: kind for kind in get_args(Rule)}
+    return kinds[stored["rule"]](**{name: frozen(value) for name, value in stored.items() if name != "rule"})

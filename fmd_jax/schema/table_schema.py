@@ -14,7 +14,7 @@ from fmd_jax import files
 from fmd_jax.data import frames, names, table_files
 from fmd_jax.data.text_files import Format
 from fmd_jax.errors import InputError, listing
-from fmd_jax.schema import amounts, clock, dates, description, identifiers, rarity, relational, typed_tables
+from fmd_jax.schema import amounts, clock, dates, description, identifiers, rarity, relational, rule_text, typed_tables
 from fmd_jax.schema.description import Column, Schema
 from fmd_jax.schema.relational import Linked
 
@@ -256,8 +256,9 @@ def from_user(
     schema: description.SchemaLike = None,
     key: relational.Key = "",
     time: Any = "",
+    with_rules: bool = True,
 ) -> Described:
-    """`describe` for frames or files. One table alone is a flat child table."""
+    """`describe` for frames or files, and the rules. One table alone is a flat child table."""
     given, form = description.given(schema or data.schema, "tables"), None
     parent, child = (None, parent) if child is None else (parent, child)
     kinds = frames.kind_of(child if parent is None else parent), frames.kind_of(child)
@@ -265,7 +266,10 @@ def from_user(
         parent, _ = read(parent, "parent", data, given, key)
     if isinstance(child, str | os.PathLike):
         child, form = read(child, "child", data, given, key)
-    return describe(parent, child, data, given, key, time)._replace(format=form, frames=kinds)
+    tables, found, *_ = describe(parent, child, data, given, key, time)
+    if with_rules and not found.has_questions:
+        found = rule_text.settle(tables, found, given.rules, data)
+    return Described(tables, found, form, kinds)
 
 
 def pair(given: Any) -> tuple[Any, Any]:

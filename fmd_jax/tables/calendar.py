@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from fmd_jax.schema import rarity
+from fmd_jax.schema.grid import Field, Values, resolution
 from fmd_jax.tables import categorical, columns
 
 _PARTS = ("day_of_week", "hour", "quarter", "month", "day", "week", "day_of_year", "year")
@@ -28,6 +29,19 @@ class CalendarColumn:
     part: str
     seen: tuple[int, ...]
     values: tuple[Any, ...]
+
+    @property
+    def field(self) -> Field:
+        """The description in a grid."""
+        numbers = all(isinstance(value, int | float) for value in self.values)
+        return Field("number", resolution(np.array(self.values, float))) if numbers else Field("label", 1.0)
+
+    def numbers(self, stamps: Int[np.ndarray, " row"]) -> Values:
+        """The column as the floats of a grid."""
+        column = self.write(stamps)
+        if self.field.kind == "number":
+            return column.to_numpy(float)
+        return pd.Index(dict.fromkeys(self.values)).get_indexer(column).astype(float)
 
     def write(self, stamps: Int[np.ndarray, " row"]) -> pd.Series:
         """The column for these dates. An unseen part continues a count, or else takes the nearest seen value."""

@@ -14,7 +14,7 @@ from fmd_jax.schema import identifiers, rarity
 
 Codes = Int[np.ndarray, " row"]
 
-# Up to this many values are a closed list, to which no made-up one is added.
+# Up to this many values are a closed list, to which made-up ones are added only if most rows are rare.
 CLOSED_LIST = 50
 
 
@@ -72,7 +72,8 @@ def fit(column: pd.Series, owner: Codes, least: int, private: Collection[str] = 
         "categories in a column", int((~rare).sum()), f"drop {column.name!r}, or set config.data.types={column.name}:id"
     )
     kept = [values[i] for i in np.argsort(-counts, kind="stable") if not rare[i]]
-    # A common value stands in for a rare one, unless that would be most rows.
-    invents = rare.any() and (len(values) > CLOSED_LIST or (2 * counts[rare].sum() > counts.sum() and rare.sum() > 4))
+    # A common value stands in for a rare one, unless that would be many rows.
+    share = counts[rare].sum() / max(counts.sum(), 1)
+    invents = rare.sum() > 4 and share > (0.2 if len(values) > CLOSED_LIST else 0.5)
     empty = [None] * bool(column.hasnans or not (kept or invents))
     return Categorical((*kept, *empty), identifiers.form_of(column) if invents else None, bool(rare.any()))

@@ -1,32 +1,29 @@
 """What is counted from encoded rows before training: levels, first-order statistics, supports and the season."""
 
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fmd_jax.tables import rows
+from fmd_jax.tables import regression, rows
 from fmd_jax.tables.columns import Column, Slots
-from fmd_jax.tables.rows import Row, Vocabulary
+from fmd_jax.tables.design import RECENT
+from fmd_jax.tables.rows import Past, Row, Vocabulary
 
 Index = Int[np.ndarray, " row"]
 
 # A pair of codes that never occurs is forbidden if chance would have shown it this often.
-EXPECTED_TO_FORBID = 12
+EXPECTED_TO_FORBID = 20
 ROWS_TO_MAKE_A_RULE = 30
 LONGEST_SEASON = 400
 MOST_SEASON_ROWS = 200_000
 
 
 def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
-    """Pairs that are plainly impossible: unseen though expected, or against a rule that a common code obeys."""
-    across, down = counts.sum(1, keepdims=True), counts.sum(0, keepdims=True)
-    decided = ((counts.max(1, keepdims=True) == across) & (across >= ROWS_TO_MAKE_A_RULE)) | (
-        (counts.max(0, keepdims=True) == down) & (down >= ROWS_TO_MAKE_A_RULE)
-    )
-    expected = across / max(counts.sum(), 1) * down
-    return (counts == 0) & ((expected >= EXPECTED_TO_FORBID) | (decided & (np.minimum(across, down) >= 1)))
+    """Pairs that are plainly impossible: unseen, though chance would have shown them often."""
+    return (counts == 0) & (np.outer(counts.sum(1) / max(counts.sum(), 1), counts.sum(0)) >= EXPECTED_TO_FORBID)
 
 
 def _pair_counts(a: Index, b: Index, size: int) -> Int[np.ndarray, "size size"]:
@@ -79,13 +76,22 @@ def _levels(
     return {"low": low, "high": high, "centre": centre, "spread": spread, **kinds}
 
 
-def _autoregression(position: np.ndarray, moved: Index) -> dict[str, float]:
-    """How a position follows from the one before, in the rows that `moved`."""
-    if len(moved) <= 10:
-        return {"persistence": 0.0, "innovation": 1.0}
-    now, before = position[moved].astype(float), position[moved - 1].astype(float)
-    persistence = np.clip(now @ before / (before @ before + 1e-9), -1, 1)
-    return {"persistence": persistence, "innovation": max(np.sqrt(np.mean((now - persistence * before) ** 2)), 1e-3)}
+def twin_lags(salt: Int[np.ndarray, " slot"], codes: Int[np.ndarray, "slot row"], first: Index) -> Index:
+    """How many rows back the parent's last row of the same kind is; 0 if none is recent."""
+    kinds, lags = salt @ codes.astype(np.int64), np.zeros(len(first), np.int32)
+    order = np.lexsort((kinds, first))
+    alike = (np.diff(kinds[order]) == 0) & (np.diff(first[order]) == 0) & (np.diff(order) <= RECENT)
+    lags[order[1:]] = np.diff(order) * alike
+    return lags
+
+
+def _follows_twin(modes: int, code: Index, position: np.ndarray, lags: Index) -> bool:
+    """Whether a number is plainly closer to its twin's than to the last row's, or more often the same."""
+    rows = np.flatnonzero((lags > 0) & (code < modes))
+    rows = rows[(code[rows - lags[rows]] < modes) & (code[rows - 1] < modes)]
+    twin, last = (position[rows] - position[rows - lag] for lag in (lags[rows], 1))
+    same = (twin == 0).sum() - (last == 0).sum()
+    return len(rows) > 100 and bool(twin @ twin < 0.8 * last @ last or same > 0.02 * len(rows) + 10)
 
 
 def _transitions(pairs: Int[np.ndarray, "choice past"], modes: int) -> Float[np.ndarray, "choice past"]:
@@ -94,8 +100,7 @@ def _transitions(pairs: Int[np.ndarray, "choice past"], modes: int) -> Float[np.
     # The logistic shares the mass out among the intervals.
     shares[:modes] = shares[:modes].sum(0)
     prior = np.log(shares / shares.sum(0))
-    unseen = (pairs == 0) & (np.outer(pairs.sum(1) / pairs.sum(), pairs.sum(0)) >= EXPECTED_TO_FORBID)
-    prior[modes:-1, :-1] += rows.FORBIDDEN * unseen[modes:-1, :-1]
+    prior[modes:-1, :-1] += rows.FORBIDDEN * _never_seen(pairs)[modes:-1, :-1]
     return prior
 
 
@@ -104,30 +109,45 @@ def _slot(
     radix: int,
     code: Index,
     position: np.ndarray,
-    follows: np.ndarray,
+    lags: Index,
     size: int,
     counted: bool,
 ) -> dict[str, Any]:
-    modes, past = len(edges[1:]), np.where(follows, np.roll(code, 1), size)
-    repeats = follows & (code < modes) & (code == past) & (position == np.roll(position, 1))
+    modes, before = len(edges[1:]), np.arange(len(code)) - lags
+    past = np.where(lags > 0, code[before], size)
+    repeats = (code < modes) & (code == past) & (position == position[before])
     repeats &= repeats.sum() >= 0.01 * len(code)
     pairs = _pair_counts(np.where(repeats, size, code), past, size + 1)
     prior = _transitions(pairs, modes) if counted else np.zeros(pairs.shape)
     prior[radix:size] = rows.IMPOSSIBLE
     prior[size, modes if repeats.any() else 0 :] = rows.IMPOSSIBLE
-    moved = np.flatnonzero(follows & (code < modes) & (past < modes) & ~repeats & counted)
-    return {"prior": prior, **_levels(edges, radix, code, position, size), **_autoregression(position, moved)}
+    return {"prior": prior, **_levels(edges, radix, code, position, size)}
 
 
-def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted: bool) -> Vocabulary:
+def vocabulary(
+    columns: tuple[Column, ...],
+    slots: Slots,
+    first: Index,
+    counted: bool,
+    parent_features: int = 0,
+    computed: Collection[str] = (),
+) -> Vocabulary:
     """If not `counted`, the prior is flat and nothing is forbidden, so that all must be learnt."""
-    shapes = [(getattr(column.codec, "edges", ()), radix) for column in columns for radix in column.radices] or [
-        ((), 1)
-    ]
+    owners = [column for column in columns for _ in column.radices]
+    shapes = [(getattr(c.codec, "edges", ()), radix) for c in columns for radix in c.radices] or [((), 1)]
     count, size, follows = len(shapes), max(radix for _, radix in shapes), np.arange(len(first)) > first
+    linear = rows.unlinked(count, size, parent_features)
+    linear["computed"][: len(owners)] = [column.place in computed for column in owners]
+    labels = sum(1 for _ in itertools.takewhile(lambda c: not c.varies_freely and c is not columns[-1], owners))
+    linear["salt"][:labels] = np.random.default_rng(0).integers(1, 2**16, labels)
+    twins = twin_lags(linear["salt"], slots.codes, first)
+    for slot in range(labels, len(owners)) if counted and labels else ():
+        if not linear["computed"][slot] and owners[slot] is not columns[-1]:
+            modes = len(shapes[slot][0][1:])
+            linear["twinned"][slot] = _follows_twin(modes, slots.codes[slot], slots.positions[slot], twins)
     found = [
-        _slot(*shape, code, position, follows, size, counted)
-        for shape, code, position in zip(shapes, *slots, strict=True)
+        _slot(*shape, code, position, twins if twinned else follows * 1, size, counted)
+        for shape, code, position, twinned in zip(shapes, *slots, linear["twinned"], strict=True)
     ]
     tables = {
         name: np.array([slot[name] for slot in found], bool if name in ("interval", "measured") else np.float32)
@@ -136,7 +156,40 @@ def vocabulary(columns: tuple[Column, ...], slots: Slots, first: Index, counted:
     clashes = np.zeros((count, size, count, size), bool)
     for slot, later in itertools.combinations(range(count if counted else 0), 2):
         clashes[slot, :, later] = _never_seen(_pair_counts(slots.codes[slot], slots.codes[later], size))
-    return Vocabulary(clashes=clashes, **tables)
+    return Vocabulary(clashes=clashes, **tables, **linear)
+
+
+def with_links(
+    vocabulary: Vocabulary,
+    slots: Slots,
+    first: Index,
+    used: Bool[np.ndarray, "slot row"],
+    season: int = 0,
+    parents: tuple[Vocabulary, Row, Index] | None = None,
+) -> Vocabulary:
+    """With the linear part of each number's law, from some of the cells that are `used`."""
+    (count, size), (stored, mean, seen) = vocabulary.interval.shape, with_levels(vocabulary, slots, first)
+    most = max(regression.MOST_CELLS // (count * (size + 1) + vocabulary.base.shape[-1]), 2000)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(first))[:most])
+    number, slot = chosen - first[chosen], np.arange(count)[:, None]
+
+    def back(lag: np.ndarray | int) -> Row:
+        exists, place = (lag > 0) & (number >= lag), np.maximum(chosen - lag, 0)
+        return Row(np.where(exists, stored.code[slot, place], size), stored.level[slot, place] * exists)
+
+    row = Row(stored.code[:, chosen], stored.level[:, chosen])
+    lags = np.where(vocabulary.twinned[:, None], twin_lags(np.asarray(vocabulary.salt), slots.codes, first)[chosen], 1)
+    last, seasonal = back(lags), back(season)
+    past = Past(last, seasonal, mean[:, chosen - 1] * (number > 0), seen[:, chosen - 1] * (last.code < size))
+    repeats = (row.level == last.level) & (np.asarray(vocabulary.prior)[slot, size, last.code] > rows.IMPOSSIBLE)
+    moved = np.asarray(vocabulary.interval)[slot, row.code] & ~repeats & used[:, chosen]
+    features, owner = np.zeros((0, len(chosen)), np.float32), chosen
+    if parents:
+        owner = parents[2][chosen]
+        features = regression.features(parents[0], Row(*(x[:, owner] for x in parents[1])))
+    return regression.fit(
+        vocabulary, regression.Sample(row, past, np.asarray(back(1).level), features, owner, number, moved)
+    )
 
 
 def dates_matter(children: Row, ticks: Index, first: Index) -> bool:

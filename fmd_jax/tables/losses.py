@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from fmd_jax import spectral
 from fmd_jax.arrays import Leaf
 from fmd_jax.tables import generator, networks, rows, windows
+from fmd_jax.tables.design import Design
 from fmd_jax.tables.generator import Statistics
-from fmd_jax.tables.networks import Critic, Design
+from fmd_jax.tables.networks import Critic
 from fmd_jax.tables.windows import Sequences, Window
 from fmd_jax.training.choices import NamedLosses
 from fmd_jax.training.parameters import Params
@@ -21,7 +22,9 @@ from fmd_jax.training.updates import Losses
 from fmd_jax.training.wgan import CriticBatch
 
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
-PARENT_PRIOR = 0.02
+# Half the precision of a normal prior on every weight. It counts for less the more rows there are.
+WEIGHT_PRIOR = 10.0
+PARENTS_PER_STRETCH = 8
 SMOOTHING = spectral.daniell(1)
 # The envelope of a slot is taken over its commonest codes.
 MOST_ENVELOPE_CODES = 16
@@ -30,21 +33,19 @@ Spectra = Float[Array, "*side slot batch frequency"]
 
 
 class Data(NamedTuple):
-    """What stays on the device. `pool` lists the owner of each row that training may start from."""
+    """What stays on the device. `pool` lists the rows that train."""
 
     statistics: Statistics
     sequences: Sequences
-    trains: Bool[Leaf, " row"]
     pool: Int[Leaf, " pooled"]
     parent_pool: Int[Leaf, " trained"]
 
 
 class Batch(NamedTuple):
-    """Windows by parent and first row, other parents for the parent generator, and the draws for generating."""
+    """Stretches of rows by their places, parents for the parent generator, and the draws for generating; -1 is none."""
 
-    parent: Int[Leaf, " batch"]
-    start: Int[Leaf, " batch"]
-    lone_parent: Int[Leaf, " batch"]
+    places: Int[Leaf, "batch time"]
+    lone_parent: Int[Leaf, "batch some"]
     uniform: Float[Leaf, "batch time slot draw"] | None = None
     parent_uniform: Float[Leaf, "batch slot draw"] | None = None
 
@@ -76,24 +77,40 @@ def spectral_loss(
     return jax.lax.stop_gradient(distance - surrogate) + surrogate
 
 
+class Tally(NamedTuple):
+    """A mean log likelihood, and how often each slot's choices were expected and were made."""
+
+    likelihood: Float[Array, ""]
+    expected: Float[Array, "slot choice"]
+    made: Float[Array, "slot choice"]
+
+
+def _tally(likelihood: Array, valid: Array, law: rows.Law, made: Array, counts: Bool[Array, "*slot row"]) -> Tally:
+    shares = (jnp.where(counts[..., None, :], x, 0).sum(-1) for x in (jnp.exp(law.log_choice), made))
+    return Tally(jnp.where(valid, likelihood, 0).sum() / jnp.maximum(valid.sum(), 1), *shares)
+
+
 def child_log_likelihood(
     design: Design, statistics: Statistics, params: Params, window: Window
-) -> Float[Array, "time batch"]:
+) -> tuple[Float[Array, "time batch"], Tally]:
     """Of each row of a window, summed over its slots."""
-    law, _ = generator.child_laws(design, statistics, params, window.parents, window.trace, window.valid)
-    past = window.trace.past if design.recurrent else rows.no_past(statistics.child, window.valid.size)
-    slots = rows.log_likelihood(statistics.child, law, window.trace.row, past, design.child_numeric)
-    if design.irregular:  # A last row has no gap.
-        slots = slots.at[-1].multiply(window.trace.moment.rows_left > 0)
-    return slots.sum(0).reshape(window.valid.shape)
+    laws, row = (
+        generator.child_laws(design, statistics, params, window.parents, window.trace, window.valid),
+        window.trace.row,
+    )
+    slots = rows.log_likelihood(statistics.child, laws.slots, row, laws.past, design.child_numeric)
+    valid = window.valid.ravel()
+    counts = jnp.broadcast_to(valid, slots.shape)
+    if design.irregular and not design.open_ended:  # A last row has no gap.
+        counts = counts.at[-1].set(valid & (window.trace.moment.rows_left > 0))
+    total = jnp.where(counts, slots, 0).sum(0) + laws.day * counts[-1]
+    made = rows.choices(statistics.child, row, laws.past)
+    return total.reshape(window.valid.shape), _tally(total, valid, laws.slots, made, counts)
 
 
-def parent_log_likelihood(
-    design: Design, statistics: Statistics, params: Params, parents: rows.Row
-) -> Float[Array, " batch"]:
-    """Of each parent, summed over its slots."""
-    law, past = generator.parent_laws(design, statistics, params, parents)
-    return rows.log_likelihood(statistics.parent, law, parents, past, design.parent_numeric).sum(0)
+def _penalty(params: Params) -> Float[Array, ""]:
+    weights = [x for path, x in jax.tree.leaves_with_path(params) if "bias" not in jax.tree_util.keystr(path)]
+    return sum(((x**2).sum() for x in weights), jnp.zeros(()))
 
 
 def _batch_first(view: Float[Array, "slot code+1 row"], valid: Bool[Array, "time batch"]) -> View:
@@ -102,42 +119,54 @@ def _batch_first(view: Float[Array, "slot code+1 row"], valid: Bool[Array, "time
 
 @dataclasses.dataclass(frozen=True)
 class TableTask:
-    """Windows of `steps` rows. With `adversarial_parents` the critic trains the parent generator too."""
+    """The likelihood reads stretches of `stretch` rows, and `steps` rows are generated at a time.
+
+    With `adversarial_parents` the critic trains the parent generator too.
+    """
 
     design: Design
     steps: int
+    stretch: int
     spectral_kind: str
     adversarial_parents: bool
     extra_losses: NamedLosses = ()
 
     def draw(self, key: PRNGKeyArray, data: Data, size: int, generating: bool = True) -> Batch:
-        """Every row is equally likely to be in a window, or somewhat less so near the ends of a long sequence."""
+        """Every row is about equally likely to be in a stretch."""
         (slots, codes), (parent_slots, parent_codes) = (
             x.interval.shape for x in (data.statistics.child, data.statistics.parent)
         )
-        shapes = [(3,), *[(self.steps, slots, codes + 3), (parent_slots, parent_codes + 3)] * generating]
+        shapes = [
+            (1 + PARENTS_PER_STRETCH,),
+            *[(self.steps, slots, codes + 4), (parent_slots, parent_codes + 3)] * generating,
+        ]
         sizes = np.cumsum([math.prod(shape) for shape in shapes])
         parts = jnp.split(jax.random.uniform(key, (size, sizes[-1])), sizes[:-1], 1)
         picks, *uniforms = (part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True))
 
-        def pick(pool: Array, uniform: Array) -> Array:
-            return pool[jnp.minimum((uniform * len(pool)).astype(int), len(pool) - 1)]
-
-        parent = pick(data.pool, picks[:, 0])
-        length = data.sequences.length[parent]
-        start = jnp.clip((picks[:, 1] * length).astype(int) - self.steps // 2, 0, jnp.maximum(length - self.steps, 0))
-        return Batch(parent, start, pick(data.parent_pool, picks[:, 2]), *uniforms)
+        first = (picks[:, 0] * len(data.pool)).astype(int) % len(data.pool)
+        lone = (picks[:, 1:] * len(data.parent_pool)).astype(int) % len(data.parent_pool)
+        parent = data.sequences.owner[data.pool[first]]
+        # A sequence that fits in a stretch is read from its start, as it is generated.
+        number = data.pool[first] - data.sequences.offset[parent]
+        first -= number * (data.sequences.length[parent] <= self.stretch)
+        return Batch(
+            data.pool[(first[:, None] + jnp.arange(self.stretch)) % len(data.pool)], data.parent_pool[lone], *uniforms
+        )
 
     def _roll_out(
         self, data: Data, params: Params, batch: Batch
     ) -> tuple[Window, Window, Float[Array, "slot draw row"]]:
         """Real windows, generated ones from the same starts, and the draws that made them. No gradient passes."""
         design, statistics = self.design, data.statistics
-        window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
-        cursor = windows.cursor_at(design, statistics, data.sequences, batch.parent, batch.start)
+        parent = data.sequences.owner[batch.places[:, 0]]
+        latest = jnp.maximum(data.sequences.length[parent] - self.steps, 0)
+        start = jnp.clip(batch.places[:, 0] - data.sequences.offset[parent] - self.steps // 2, 0, latest)
+        window = windows.cut(design, statistics, data.sequences, parent, start, self.steps)
+        cursor = windows.cursor_at(design, statistics, data.sequences, parent, start)
         uniform = jnp.moveaxis(jnp.asarray(batch.uniform), 0, -1)
-        _, trace, _ = generator.roll_out(
-            design, statistics, jax.lax.stop_gradient(params), window.parents, cursor, uniform[:, :, :2]
+        _, trace = generator.roll_out(
+            design, statistics, jax.lax.stop_gradient(params), window.parents, cursor, uniform[:, :, :3]
         )
         return window, window._replace(trace=trace), uniform.transpose(1, 2, 0, 3).reshape(*uniform.shape[1:3], -1)
 
@@ -153,7 +182,7 @@ class TableTask:
             if self.spectral_kind == "power"
             else envelopes(views, real.valid.T)
         )
-        likelihood = jnp.where(fake.valid, child_log_likelihood(self.design, data.statistics, params, fake), 0).sum(0)
+        likelihood = child_log_likelihood(self.design, data.statistics, params, fake)[0].sum(0)
         return {SPECTRAL: spectral_loss(spectra[0], spectra[1], categories, likelihood)} | self._extra(
             data, params, batch
         )
@@ -161,31 +190,32 @@ class TableTask:
     def _extra(self, data: Data, params: Params, batch: Batch) -> Losses:
         return self.generate(data, params, batch).losses if self.extra_losses else {}
 
-    def mean_likelihoods(self, data: Data, params: Params, batch: Batch, held_out: bool = False) -> tuple[Array, Array]:
-        """Of a parent and of a child row, over the rows that train or over those `held_out`."""
-        design, statistics = self.design, data.statistics
-        window = windows.cut(design, statistics, data.sequences, batch.parent, batch.start, self.steps)
-        counts = window.valid & (data.trains[window.place] != held_out)
-        children = jnp.where(counts, child_log_likelihood(design, statistics, params, window), 0)
-        parents = parent_log_likelihood(
-            design, statistics, params, windows.take_rows(data.sequences.parents, batch.lone_parent)
-        )
-        return parents.mean(), children.sum() / jnp.maximum(counts.sum(), 1)
+    def tallies(self, data: Data, params: Params, batch: Batch) -> dict[str, Tally]:
+        """Of the parents and of the child rows."""
+        design, statistics, valid = self.design, data.statistics, jnp.ravel(batch.lone_parent) >= 0
+        parents = windows.take_rows(data.sequences.parents, jnp.ravel(batch.lone_parent).clip(0))
+        law, past = generator.parent_laws(design, statistics, params, parents)
+        likelihood = rows.log_likelihood(statistics.parent, law, parents, past, design.parent_numeric).sum(0)
+        window = windows.packed(design, statistics, data.sequences, jnp.asarray(batch.places).T)
+        return {
+            "parent": _tally(likelihood, valid, law, rows.choices(statistics.parent, parents, past), valid),
+            "child": child_log_likelihood(design, statistics, params, window)[1],
+        }
 
     def likelihood_losses(self, data: Data, params: Params, batch: Batch) -> Losses:
         """The likelihood phase."""
-        (parents, children), statistics = self.mean_likelihoods(data, params, batch), data.statistics
-        # A prior on the parent's influence: with few parents and many attributes, those would serve as names.
-        influence = sum((params["child"][layer]["kernel"] ** 2).sum() for layer in ("parent_in", "parent_out"))
+        tallies, counts = self.tallies(data, params, batch), {"parent": len(data.parent_pool), "child": len(data.pool)}
+        parents, children = (
+            WEIGHT_PRIOR * _penalty(params[part]) / count - tallies[part].likelihood for part, count in counts.items()
+        )
         # Adam undoes the factor on the parents; it only keeps their noisier gradient from deciding the clipping.
-        prior = PARENT_PRIOR * influence * len(statistics.parent.interval) / len(data.parent_pool)
-        return {LIKELIHOOD: prior - children - 0.05 * parents} | self._extra(data, params, batch)
+        return {LIKELIHOOD: children + 0.05 * parents} | self._extra(data, params, batch)
 
     def generate(self, data: Data, params: Params, batch: Batch) -> CriticBatch:
         """Real and generated children of the same real parents. Gradients reach each row's own draw only."""
         design, statistics = self.design, data.statistics
         window, generated, uniform = self._roll_out(data, params, batch)
-        law, _ = generator.child_laws(design, statistics, params, window.parents, generated.trace, window.valid)
+        law = generator.child_laws(design, statistics, params, window.parents, generated.trace, window.valid).slots
         views = (
             rows.critic_view(statistics.child, window.trace.row),
             rows.relaxed(
@@ -203,7 +233,7 @@ class TableTask:
                 rows.relaxed(statistics.parent, law, drawn, past, uniform, design.parent_numeric)
             ).T
             real["parents"] = networks.flatten(
-                rows.critic_view(statistics.parent, windows.take_rows(data.sequences.parents, batch.lone_parent))
+                rows.critic_view(statistics.parent, windows.take_rows(data.sequences.parents, batch.lone_parent[:, 0]))
             ).T
         condition = {
             "parent": networks.flatten(rows.features(statistics.parent, window.parents)).T,

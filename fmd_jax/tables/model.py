@@ -13,12 +13,13 @@ from fmd_jax.data import frames, names, saved_models
 from fmd_jax.errors import InputError, check_count, check_limit
 from fmd_jax.schema import description, relational
 from fmd_jax.schema.relational import Linked
-from fmd_jax.tables import columns, counting, sampling, windows
+from fmd_jax.tables import columns, drawing
+from fmd_jax.tables import design as designs
 from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables.columns import IdSource
+from fmd_jax.tables.design import Design
 from fmd_jax.tables.encoding import Encoding
-from fmd_jax.tables.generator import Gaps, Statistics
-from fmd_jax.tables.networks import Design
+from fmd_jax.tables.generator import Scale, Statistics
 from fmd_jax.tables.rows import Vocabulary
 from fmd_jax.training.parameters import Params
 
@@ -63,26 +64,21 @@ class TableModel:
 
     def _block(self, ids: IdSource, given: pd.DataFrame, keyless: float) -> Tables:
         rng, encoding, generator = ids.rng, self.encoding, (self.design, self.statistics, self.params)
-        slots = sampling.draw_parents(rng, *generator, encodings.encode_parents(encoding, given))
-        drawn = encodings.decode_parents(encoding, slots, ids, given)
-        ends = np.maximum(drawn.starts + (drawn.lengths - 1) * encoding.least_gap, encoding.last)
-        children, ticks = sampling.draw_children(rng, *generator, slots, drawn.lengths, drawn.starts, ends)
-        owner, linked = np.repeat(np.arange(len(given)), drawn.lengths), len(ticks)
+        grid, slots = drawing.tables(rng, encoding, generator, drawing.given_parents(encoding, given))
+        owner, cells, linked = grid.owner, grid.below, len(grid.owner)
         if count := rng.poisson(keyless * linked):
-            # A keyless row is the only row of a stand-in, at the time of some other row.
             hosts = rng.integers(linked, size=count)
-            stand_ins, when = encodings.stand_ins(slots, owner[hosts]), ticks[hosts]
-            loose, _ = sampling.draw_children(rng, *generator, stand_ins, np.ones(count, int), when, ends[owner[hosts]])
-            children, ticks, owner = (
-                columns.append(children, loose),
-                np.append(ticks, when),
+            loose = drawing.keyless_rows(rng, encoding, generator, grid, slots, hosts)
+            owner, cells = (
                 np.append(owner, owner[hosts]),
+                {name: np.append(x, loose[name]) for name, x in cells.items()},
             )
-        child = encodings.decode_children(encoding, drawn.inherited, owner, children, ticks, ids)
+        parent, inherited = encodings.write_parents(encoding, grid, ids, given)
+        child = encodings.write_children(encoding, inherited, owner, cells, ids)
         for name, dtype in encoding.blanks:
             whole = child[name].dtype.kind in "iu" and not dtype.startswith("float")
             child[name] = (child[name].astype("Int64") if whole else child[name]).mask(child.index >= linked)
-        return drawn.table, child
+        return parent, child
 
     def frames(self, count: int | None = None, seed: int = 0, parents: Any = None) -> Iterator[Tables]:
         """The blocks of `stream`, as pandas frames whatever the model was fitted to."""
@@ -128,25 +124,10 @@ class TableModel:
 
     def _continuation(self, rng: np.random.Generator, tables: Linked, rows: int) -> pd.DataFrame:
         encoding, generator = self.encoding, (self.design, self.statistics, self.params)
-        parent_slots, child_slots = encodings.encode(encoding, tables)
-        # How long a sequence is meant to run is not known from its beginning.
-        parent_slots.codes[len(parent_slots.codes) - len(encoding.count.radices) - len(encoding.start.radices) :] = -1
-        drawn = sampling.draw_parents(rng, *generator, parent_slots)
-        given = windows.sequences(self.statistics, tables, drawn, counting.fill_withheld(child_slots, rng))
-        lengths, last = (tables.lengths > 0) * rows, np.maximum(tables.offsets + tables.lengths - 1, 0)
-        # The step to the first new row is one that the sequence has made before.
-        earlier = np.maximum(last - rng.integers(np.maximum(tables.lengths - 1, 1)), 0)
-        gap = np.where(
-            (tables.lengths > 1) & self.design.irregular, tables.ticks[earlier] - tables.ticks[earlier - 1], 0
-        )
-        starts = tables.ticks[last] + np.maximum(gap, encoding.least_gap)
-        pace = max(int(2 * self.design.span / self.design.mean_length), encoding.least_gap)
-        ends = np.maximum(starts + rows * pace, encoding.last)
-        slots, ticks = sampling.draw_children(rng, *generator, drawn, lengths, starts, ends, given)
-        inherited = encodings.decode_parents(encoding, drawn, IdSource(rng)).inherited
-        inherited |= {name: tables.child[name].take(last) for name in inherited if name in tables.child}
-        owner = np.repeat(np.arange(len(lengths)), lengths)
-        return encodings.decode_children(encoding, inherited, owner, slots, ticks, IdSource(rng))
+        grid, last = drawing.continuation(rng, encoding, generator, tables, rows), (tables.lengths.cumsum() - 1).clip(0)
+        inherited = columns.write_all(encoding.lifted, grid.above, IdSource(rng))
+        inherited |= {n: tables.child[n].take(last) for n in (*inherited, *encoding.child_key) if n in tables.child}
+        return encodings.write_children(encoding, inherited, grid.owner, grid.below, IdSource(rng))
 
     def extend(self, child: Any, rows: int, parents: Any = None, draws: int | None = None, seed: int = 0) -> Any:
         """`rows` further rows for each sequence in `child`, which itself is not repeated.
@@ -175,7 +156,7 @@ class TableModel:
 
     def save(self, path: files.PathLike) -> None:
         """Write one portable folder, which `fmd_jax.load` opens. It holds no training rows."""
-        static = {"encoding": dataclasses.asdict(self.encoding), "design": dataclasses.asdict(self.design)}
+        static = {"encoding": encodings.to_json(self.encoding), "design": dataclasses.asdict(self.design)}
         saved_models.save(path, "tables", self, {**static, "notes": dict(self.notes)})
 
 
@@ -183,13 +164,13 @@ def restore(arrays: dict[str, Any], stored: dict[str, Any], denoiser: Any = None
     """The inverse of `TableModel.save`."""
     if denoiser is not None:
         raise InputError("a table model has no denoiser; leave denoiser= out")
-    counted, design = arrays["statistics"], stored["design"]
+    counted, design = arrays["statistics"], designs.from_json(stored["design"])
     statistics = Statistics(
         Vocabulary(**counted["parent"]),
         Vocabulary(**counted["child"]),
-        Gaps(**counted["gaps"]),
+        Scale(**counted["gaps"]),
         counted["fixed_by_date"],
+        Scale(**counted["amounts"]) if "amounts" in counted else None,
     )
-    design = Design(**{**design, "periods": tuple(design["periods"])})
     encoding = encodings.from_json(stored["encoding"])
     return TableModel(statistics, arrays["params"], encoding, design, saved_models.Notes(stored["notes"]))

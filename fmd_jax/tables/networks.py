@@ -1,54 +1,16 @@
 """The parent generator, the recurrent sequence generator and the critic. Rows are the last axis throughout."""
 
-import dataclasses
-from typing import NamedTuple
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from fmd_jax.arrays import Leaf
-from fmd_jax.tables import rows
+from fmd_jax.tables import rows, schedule
+from fmd_jax.tables.design import Design, Moment
 from fmd_jax.tables.rows import Past, Vocabulary
 from fmd_jax.training import parameters
 from fmd_jax.training.layers import dense
-
-# A tick is in few windows, so its embedding must learn faster than the weights that all rows train.
-STAMP_GAIN = 4.0
-
-
-@dataclasses.dataclass(frozen=True)
-class Design:
-    """Sizes and switches: all that compiled code depends on, besides array shapes.
-
-    `span` is the real period in ticks and `periods` its calendar cycles. If `stamped`, every tick has an
-    embedding, which holds what all parents share on that date. `season` is the lag of the row that is fed
-    back besides the last, or 0.
-    """
-
-    width: int
-    recurrent: bool
-    parent_numeric: bool
-    child_numeric: bool
-    span: int
-    periods: tuple[float, ...]
-    stamped: bool
-    season: int
-    least_gap: int
-    irregular: bool
-    longest: int
-    mean_length: float
-
-
-class Moment(NamedTuple):
-    """Where rows stand: their tick and number, and the rows and ticks that their parent has left."""
-
-    tick: Float[Leaf, " row"]
-    number: Int[Leaf, " row"]
-    rows_left: Int[Leaf, " row"]
-    ticks_left: Float[Leaf, " row"]
 
 
 def flatten(x: Float[Array, "slot feature row"]) -> Float[Array, "slot*feature row"]:
@@ -67,15 +29,23 @@ def time_features(design: Design, moment: Moment) -> Float[Array, "feature row"]
         jnp.clip(moment.tick / float(design.span), 0, 1) * 2 - 1,
         1 + np.log(design.longest, dtype=np.float32),
     )
-    counts = [jnp.log1p(jnp.clip(count, 0, design.longest)) / reach for count in (moment.number, moment.rows_left)]
+    rows_left = moment.rows_left * (not design.open_ended)
+    counts = [jnp.log1p(jnp.clip(count, 0, design.longest)) / reach for count in (moment.number, rows_left)]
     found = [progress, 2 * progress**2 - 1, (4 * progress**2 - 3) * progress, (moment.number == 0) * 2.0, *counts]
     for period in design.periods:
         angle = 2 * np.pi * (moment.tick % period) / period
         found += [wave(harmonic * angle) for harmonic in (1, 2, 3) for wave in (jnp.sin, jnp.cos)]
     if design.irregular:
-        pace = jnp.maximum(moment.ticks_left, 0) / jnp.maximum(moment.rows_left, 1)
+        pace = jnp.maximum(moment.ticks_left, 0) / jnp.maximum(rows_left, 1)
         found.append(jnp.clip(jnp.log((pace + 1) / (design.span / design.mean_length + 1)), -6, 6) / 2)
-    return jnp.stack(found)
+    if design.inner:
+        found += [
+            2.0 * (moment.ticks_left <= 0),
+            2.0 * (rows_left == 0),
+            2.0 * (rows_left == 1),
+            jnp.log1p(jnp.maximum(moment.ticks_left, 0)) / 3,
+        ]
+    return jnp.stack(found + (schedule.features(design, moment) if design.daily else []))
 
 
 class ParentGenerator(nn.Module):
@@ -86,7 +56,7 @@ class ParentGenerator(nn.Module):
     @nn.compact
     def __call__(self, vocabulary: Vocabulary) -> rows.Weights:
         slots, codes = vocabulary.interval.shape
-        return rows.declare_weights(self, slots, codes, self.design.width)
+        return rows.declare_weights(self, slots, codes, self.design, child=False)
 
 
 class SequenceGenerator(nn.Module):
@@ -101,13 +71,19 @@ class SequenceGenerator(nn.Module):
         width = self.design.width
         self.parent_in, self.parent_out, self.past_in = dense(width), dense(width), dense(width)
         self.gates, self.recall = dense(2 * (width // 2)), dense(width)
-        self.weights = rows.declare_weights(self, self.slots, self.codes, width)
+        self.weights = rows.declare_weights(self, self.slots, self.codes, self.design, child=True)
+        if self.design.daily:
+            self.day_in, self.day_out = dense(width), dense(schedule.BLOCK + schedule.DAY_FEATURES, silent=True)
         if self.design.stamped:
             self.stamps = self.param("stamps", parameters.zeros, (self.design.span + 2, width))
 
     def row_weights(self) -> rows.Weights:
         """The parameters of the row itself."""
         return self.weights
+
+    def day_outputs(self, hidden: Float[Array, "width row"]) -> Float[Array, "output row"]:
+        """What `schedule.day_logits` takes, from a whole row."""
+        return self.day_out(nn.silu(self.day_in(nn.silu(hidden.T)))).T
 
     def embed_parent(self, parent: Float[Array, "feature batch"]) -> Float[Array, "width batch"]:
         """The parent's share of every row's context."""
@@ -123,28 +99,32 @@ class SequenceGenerator(nn.Module):
         moment: Moment,
         valid: Bool[Array, "time batch"] | None = None,
     ) -> tuple[Float[Array, "width row"], Float[Array, "half batch"]]:
-        """Contexts of time x batch rows, and the memory after the last of those that are `valid`."""
-        batch = parent.shape[1]
-        steps = len(moment.tick) // batch
+        """Contexts of time x batch rows, and the memory after the last of those that are `valid`.
+
+        There is one `parent` for each sequence or, where a stretch holds several sequences, for each row.
+        """
+        batch = memory.shape[1]
+        steps, parent = len(moment.tick) // batch, jnp.tile(parent, len(moment.tick) // parent.shape[1])
         if not self.design.recurrent:
-            return jnp.tile(parent, steps), memory
+            return parent, memory
         inputs = [time_features(self.design, moment), past.mean]
-        for row in (past.last, past.seasonal) if self.design.season else (past.last,):
+        for row in (past.last, past.seasonal) if self.design.season or self.design.echoes else (past.last,):
             inputs += [flatten(rows.one_hot(row.code, self.codes)), row.level]
-        hidden = self.past_in(jnp.concatenate(inputs).T).T + jnp.tile(parent, steps)
+        hidden = self.past_in(jnp.concatenate(inputs).T).T + parent
         if self.design.stamped:
-            hidden += STAMP_GAIN * self.stamps[stamp_index(self.design, moment)].T
+            hidden += jnp.asarray(self.stamps)[stamp_index(self.design, moment)].T
         gate, news = jnp.split(self.gates(nn.silu(hidden).T).T, 2)
         # The units start with memories from one row to some thirty.
         gate = nn.sigmoid(gate - np.linspace(-1, 3.5, len(gate), dtype=np.float32)[:, None])
         gate = gate if valid is None else gate * valid.ravel()
 
         def remember(memory: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-            memory += inputs[0] * (inputs[1] - memory)
+            memory = inputs[0] * memory + inputs[1]
             return memory, memory
 
+        kept, news = (1 - gate) * (moment.number > 0), gate * news
         memory, memories = jax.lax.scan(
-            remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (gate, news))
+            remember, memory, tuple(x.reshape(-1, steps, batch).swapaxes(0, 1) for x in (kept, news))
         )
         return hidden + self.recall(memories.swapaxes(0, 1).reshape(len(gate), -1).T).T, memory
 

@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 import warnings
+from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 
 from fmd_jax.schema import rarity
@@ -17,11 +19,29 @@ POINT_MASS_SHARE = 0.05
 SNAPPED_SHARE = 0.1
 LARGEST_MODE = 0.2
 MOST_KNOTS = 96
+MOST_COMMON_VALUES = 2000
 MIXTURE_SAMPLE = 1500
 # The outer modes end this far beyond the data, so that a series fed its own output cannot run away.
 MARGIN = 0.2
 # The standard logistic has this deviation.
 LOGISTIC_SPREAD = np.pi / 3**0.5
+# Just under half a step, so that the cells of neighbouring values do not touch.
+_HALF = 0.499
+
+
+def hashed(values: Values, salt: Codes | int = 0) -> Values:
+    """Uniform numbers that are equal where both the values and the salts are."""
+    mixed = pd.util.hash_array(values.astype(float) + 0.0) + np.asarray(salt).astype(np.uint64)
+    return pd.util.hash_array(mixed) / 2.0**64
+
+
+def _between(low: Values, high: Values, share: Values) -> Values:
+    """The position whose rank lies that `share` of the way from one's to the other's."""
+    below, above = (
+        np.logaddexp(np.log1p(-share) - np.logaddexp(0, sign * low), np.log(share) - np.logaddexp(0, sign * high))
+        for sign in (-LOGISTIC_SPREAD, LOGISTIC_SPREAD)
+    )
+    return (below - above) / LOGISTIC_SPREAD
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +49,9 @@ class Numeric:
     """Codes count first the intervals between `edges`, then the `masses` (None for empty).
 
     A position is the value seen through the increasing map `knots` -> `positions`. Values are multiples of
-    `step` (0 if they are not), with at most `decimals` decimals.
+    `step` (0 if they are not), with at most `decimals` decimals. A value that is common has a stretch of
+    positions to itself. If `sticky`, a parent's equal values have equal positions, and so count as repeats.
+    In some contexts, other `maps` of (context, knots, positions) apply.
     """
 
     masses: tuple[float | None, ...]
@@ -40,6 +62,8 @@ class Numeric:
     high: float
     step: float
     decimals: int
+    sticky: bool = True
+    maps: tuple[tuple[int, tuple[float, ...], tuple[float, ...]], ...] = ()
 
     @property
     def intervals(self) -> int:
@@ -56,11 +80,26 @@ class Numeric:
         """The value of each code; NaN for empty, and for intervals."""
         return np.array([None] * self.intervals + list(self.masses), float)
 
-    def encode(self, values: Values) -> tuple[Codes, Values]:
+    def _through_maps(
+        self, x: Values, context: Codes | None, apply: Callable[[Values, Values, Values], Values]
+    ) -> Values:
+        result = apply(x, np.array(self.knots), np.array(self.positions))
+        for key, knots, positions in () if context is None else self.maps:
+            rows = context == key
+            result[rows] = apply(x[rows], np.array(knots), np.array(positions))
+        return result
+
+    def encode(self, values: Values, owner: Codes, context: Codes | None = None) -> tuple[Codes, Values]:
         """Codes and positions. Without intervals a value goes to the nearest mass; -1 is an unknown empty."""
         table = self.mass_values
         if self.intervals:
-            position = np.interp(values, self.knots, self.positions).astype(np.float32)
+            # Anywhere among the positions that round to the value: a density cannot be fitted to spikes.
+            filled, half = np.nan_to_num(values), _HALF * self.step
+            low = self._through_maps(filled - half, context, lambda x, knots, at: np.interp(-x, -knots[::-1], at[::-1]))
+            high = self._through_maps(filled + half, context, np.interp)
+            noise = hashed(values, owner if self.sticky else np.arange(len(values)))
+            noise[high - low < 1e-4] = 0.5  # 32 bits could not keep it inside so narrow a cell.
+            position = _between(low, high, 0.02 + 0.96 * noise).astype(np.float32)
             codes = np.searchsorted(np.array(self.edges[1:-1], np.float32), position, "right")
             for code in np.flatnonzero(~np.isnan(table)):
                 codes[values == table[code]] = code
@@ -68,13 +107,13 @@ class Numeric:
             points = table[~np.isnan(table)]
             position, codes = np.zeros(len(values), np.float32), np.searchsorted((points[1:] + points[:-1]) / 2, values)
         codes[np.isnan(values)] = self.size - 1 if None in self.masses else -1
-        return codes, np.nan_to_num(position)
+        return codes, position
 
-    def decode(self, codes: Codes, position: Values) -> Values:
+    def decode(self, codes: Codes, position: Values, context: Codes | None = None) -> Values:
         """The inverse of `encode`, within the bounds and on the real grid."""
         if not self.intervals:
             return self.mass_values[codes]
-        values = np.interp(position, self.positions, self.knots)
+        values = self._through_maps(position, context, lambda x, knots, at: np.interp(x, at, knots))
         if self.step:
             values = np.round(np.rint(values / self.step) * self.step, self.decimals) + 0.0
         values = np.clip(values, self.low, self.high)
@@ -142,6 +181,40 @@ def _rank_map(values: Values, owner: Codes, least: int, low: float, high: float)
     return knots, np.log((places + 0.5) / (count - places - 0.5)) / LOGISTIC_SPREAD
 
 
+def with_common_values(
+    values: Values, smooth: Values, owner: Codes, least: int, low: float, high: float, step: float
+) -> tuple[Values, Values]:
+    """A `_rank_map` in which list prices and round amounts keep their own shares."""
+    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    common = (
+        (rarity.holders(codes, owner, len(distinct)) >= least) & (counts >= 3) & (distinct >= low) & (distinct <= high)
+    )
+    common[np.argsort(-counts * common, kind="stable")[MOST_COMMON_VALUES:]] = False
+    other, bounds = ~common[codes], (low - step / 2, high + step / 2)
+    if not common.any():
+        return _rank_map(smooth, owner, least, *bounds)
+    knots, below = np.empty(0), np.empty(0)
+    if len(np.unique(owner[other])) >= max(least, 2):
+        knots, positions = _rank_map(smooth[other], owner[other], least, *bounds)
+        below = (other.sum() / (1 + np.exp(-LOGISTIC_SPREAD * positions)) - 0.5) * other.sum() / (other.sum() - 1)
+    points, piled = distinct[common], np.append(0, counts[common].cumsum())
+    apart = np.searchsorted(points, knots - step / 2) == np.searchsorted(points, knots + step / 2, "right")
+    places = np.concatenate([points - _HALF * step, points + _HALF * step, knots[apart]])
+    ranks = np.concatenate([piled[:-1], piled[1:], piled[np.searchsorted(points, knots[apart])]]).astype(float)
+    ranks += np.interp(places, knots, below) if len(knots) else 0
+    order = np.lexsort((ranks, places))
+    ranks = np.maximum.accumulate(ranks[order]).clip(0)
+    return places[order], np.log((ranks + 0.5) / (ranks[-1] - ranks + 0.5)) / LOGISTIC_SPREAD
+
+
+def _is_sticky(codes: Codes, owner: Codes) -> bool:
+    """Whether a parent's value comes again much more often than the values next to it do."""
+    lags = range(1, min(9, len(codes)))
+    apart = [np.abs(codes[lag:] - codes[:-lag])[owner[lag:] == owner[:-lag]] for lag in lags]
+    ties, near = (np.array([(steps == distance).sum() for steps in apart]) for distance in (0, 1))
+    return bool((ties > 2 * near + 5).any())
+
+
 def _split_large_modes(edges: Values, positions: Values) -> Values:
     """More edges, so that no mode holds much of the data: modes are all that can shape a law beyond a logistic."""
     most, modes = max(LARGEST_MODE * len(positions), 20), np.searchsorted(edges, positions)
@@ -159,7 +232,8 @@ def on_grid(low: float, high: float, step: float, decimals: int) -> tuple[float,
     return float(round(first * step, decimals)), float(round(last * step, decimals))
 
 
-def _only_masses(masses: Values, empty: tuple[None, ...]) -> Numeric:
+def only_masses(masses: Values, empty: tuple[None, ...]) -> Numeric:
+    """A short list of values."""
     return Numeric((*np.unique(masses).tolist(), *empty), (), (), (), 0.0, 0.0, 0.0, 0)
 
 
@@ -180,19 +254,19 @@ def fit(
     distinct, codes, counts = np.unique(present, return_inverse=True, return_counts=True)
     common = rarity.holders(codes, owner, len(distinct)) >= least
     if len(distinct) <= np.clip(len(present) // 4, 2, 24) and counts[~common].sum() <= SNAPPED_SHARE * len(present):
-        return _only_masses(distinct[common], empty)
+        return only_masses(distinct[common], empty)
     piled = (counts >= max(POINT_MASS_SHARE * len(present), 5)) | ((distinct == 0) & (counts > 3 * np.median(counts)))
     piled &= common
     rest, owner, (step, decimals) = present[~piled[codes]], owner[~piled[codes]], _grid(distinct, precision)
     if piled.any() and (len(np.unique(owner)) < least or (~piled).sum() < 2):
-        return _only_masses(distinct[common], empty)
+        return only_masses(distinct[common], empty)
     low, high = on_grid(*rarity.bounds(rest, owner, least), step, decimals)
     if low == high:
-        return _only_masses(np.append(distinct[common], low), empty)
+        return only_masses(np.append(distinct[common], low), empty)
     # Spread over their rounding cells, tied values get their right share of the ranks.
     smooth = rest + step * rng.uniform(-0.5, 0.5, len(rest))
     if ranks:
-        knots, positions = _rank_map(smooth, owner, least, low - step / 2, high + step / 2)
+        knots, positions = with_common_values(rest, smooth, owner, least, low, high, step)
     else:
         knots = np.array([low, high])
         positions = (knots - rest.clip(low, high).mean()) / rest.clip(low, high).std()
@@ -211,4 +285,5 @@ def fit(
         high,
         step,
         decimals,
+        _is_sticky(codes[~piled[codes]], owner),
     )

@@ -2,18 +2,22 @@
 
 A slot's choice is a code or, for a number, to repeat the last value. A number's position is logistic, and
 the network reweights its mass in each mode, so a smooth series crosses from mode to mode without a jump.
+A number may look back to its twin, the last row with the same labels, rather than to the last row of all.
 Arrays keep their rows last, so that the arithmetic runs along them.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from fmd_jax.arrays import Leaf
+from fmd_jax.tables.design import Design
 from fmd_jax.tables.numeric import LOGISTIC_SPREAD
 from fmd_jax.training import parameters
 
@@ -30,6 +34,10 @@ class Vocabulary(NamedTuple):
     `prior[k, past]` is a log probability, with k = K for a repeat. `clashes[a, slot, b]` marks codes that
     never share a row. `low` to `high` is a mode's interval; other codes that say something about the level of
     a series have `measured` set, and that level in `centre`.
+
+    A position is expected at a weighted sum, with a deviation `innovation`, both by whether the slot has a past:
+    `links` weigh the features of earlier slots, `base` those of the parent, the last row's levels and 1, and
+    `own` the slot's `history`. The codes times `salt` add up to a row's kind. A rule replaces what is `computed`.
     """
 
     prior: Float[Leaf, "slot choice past"]
@@ -40,8 +48,13 @@ class Vocabulary(NamedTuple):
     high: Float[Leaf, "slot code"]
     centre: Float[Leaf, "slot code"]
     spread: Float[Leaf, "slot code"]
-    persistence: Float[Leaf, " slot"]
-    innovation: Float[Leaf, " slot"]
+    links: Float[Leaf, "slot code+1 slot 2"]
+    base: Float[Leaf, "slot 2 input"]
+    own: Float[Leaf, "slot 2 4"]
+    innovation: Float[Leaf, "slot 2"]
+    salt: Int[Leaf, " slot"]
+    twinned: Bool[Leaf, " slot"]
+    computed: Bool[Leaf, " slot"]
 
 
 class Row(NamedTuple):
@@ -52,21 +65,28 @@ class Row(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The last row, the row one season ago, and the mean and count of all levels measured so far."""
+    """The last row, the row one season ago, the mean and count of all levels measured so far, and the twin."""
 
     last: Row
     seasonal: Row
-    mean: Float[Array, "slot row"]
-    seen: Float[Array, "slot row"]
+    mean: Float[Leaf, "slot row"]
+    seen: Float[Leaf, "slot row"]
+    twin: Row | None = None
 
 
 class Weights(NamedTuple):
-    """Each slot's effect on the slots after it, and its own bias and output layer."""
+    """Each slot's effect on the slots after it, and its own bias and layers. `recall` shows it its twin.
+
+    `thinning` takes mass from the modes far from the expected position, whose logistic tails are often too heavy.
+    """
 
     embedding: Float[Array, "slot width code+1"]
     bias: Float[Array, "slot width 1"]
     output: Float[Array, "slot output width"]
     output_bias: Float[Array, "slot output 1"]
+    inner: Float[Array, "slot inner width"] | None
+    recall: Float[Array, "slot width 2"] | None
+    thinning: Float[Array, " slot"] | None
 
 
 class Law(NamedTuple):
@@ -77,15 +97,34 @@ class Law(NamedTuple):
     scale: Float[Array, " row"]
 
 
-def declare_weights(module: nn.Module, slots: int, codes: int, width: int) -> Weights:
-    """The parameters of a row, as part of `module`."""
-    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS, parameters.zeros
+def declare_weights(module: nn.Module, slots: int, codes: int, design: Design, child: bool) -> Weights:
+    """The parameters of a row, as part of `module`. Where rows echo, a slot can stick to the seasonal code too."""
+    width, inner, twins, echoes = design.width, design.inner * child, design.twins and child, design.echoes and child
+    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS + echoes, parameters.zeros
     return Weights(
         module.param("embedding", parameters.normal(0.2), (slots, width, codes + 1)),
         module.param("slot_embedding", parameters.normal(0.2), (slots, width, 1)),
-        module.param("output", zeros, (slots, outputs, width)),
+        module.param("output", zeros, (slots, outputs, width + inner)),
         module.param("output_bias", zeros, (slots, outputs, 1)),
+        module.param("inner", parameters.normal(width**-0.5), (slots, inner, width)) if inner else None,
+        module.param("twin_embedding", parameters.normal(0.2), (slots, width, 2)) if twins else None,
+        module.param("thinning_bias", zeros, (slots,)) if design.thins else None,
     )
+
+
+def unlinked(slots: int, codes: int, parent_features: int) -> dict[str, np.ndarray]:
+    """The tables of a `Vocabulary` in which every position is expected at 0, and no slot is special."""
+    shapes = {
+        "links": (slots, codes + 1, slots, 2),
+        "base": (slots, 2, parent_features + slots + 1),
+        "own": (slots, 2, 4),
+    }
+    return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()} | {
+        "innovation": np.ones((slots, 2), np.float32),
+        "salt": np.zeros(slots, np.int32),
+        "twinned": np.zeros(slots, bool),
+        "computed": np.zeros(slots, bool),
+    }
 
 
 def no_past(vocabulary: Vocabulary, rows: int) -> Past:
@@ -112,6 +151,28 @@ def features(vocabulary: Vocabulary, row: Row) -> Float[Array, "*slot code+1 row
     return jnp.concatenate([one_hot(row.code, vocabulary.interval.shape[-1]), position[..., None, :]], -2)
 
 
+def history(past: Past) -> list[Any]:
+    """The last level, the mean so far trusted soon and trusted late, and the seasonal level."""
+    means = [past.mean * past.seen / (past.seen + doubt) for doubt in (1, 8)]
+    return [past.last.level, *means, past.seasonal.level]
+
+
+def compared(vocabulary: Vocabulary, past: Past) -> Past:
+    """The past that each slot goes by: for some, the twin takes the place of the last row."""
+    if past.twin is None:
+        return past
+    twinned = vocabulary.twinned[..., None]
+    last = jax.tree.map(lambda twin, last: jnp.where(twinned, twin, last), past.twin, past.last)
+    return Past(last, past.seasonal, past.mean, past.seen * (last.code < vocabulary.interval.shape[-1]))
+
+
+def _expected(vocabulary: Vocabulary, parent: Float[Array, "feature batch"], past: Past) -> Float[Array, "slot 2 row"]:
+    """The part of the weighted sum that is known before the row."""
+    base, count = jnp.asarray(vocabulary.base), len(parent)
+    inherited = jnp.tile(base[..., :count] @ parent, past.mean.shape[1] // parent.shape[1])
+    return inherited + base[..., count:-1] @ past.last.level + base[..., -1:]
+
+
 def _log_mass(a: Array, b: Array) -> Array:
     """log(sigmoid(b) - sigmoid(a)), accurate far into either tail."""
     return jax.nn.log_sigmoid(b) + jax.nn.log_sigmoid(-a) + jnp.log(-jnp.expm1(jnp.minimum(a - b, -1e-6)))
@@ -122,12 +183,20 @@ def _law(
     weights: Weights,
     hidden: Float[Array, "width row"],
     past: Past,
+    expected: Float[Array, "2 row"],
     penalty: Array | None,
     numeric: bool,
 ) -> Law:
-    codes = len(vocabulary.interval)
-    outputs = weights.output @ nn.silu(hidden + weights.bias) + weights.output_bias
-    logits, (sticky, offset, *slopes, log_scale) = outputs[: codes + 1], outputs[codes + 1 :]
+    codes, started = len(vocabulary.interval), past.seen > 0
+    if weights.recall is not None:
+        hidden += weights.recall @ jnp.stack([2.0 * started, past.last.level])
+    hidden = nn.silu(hidden + weights.bias)
+    outputs = weights.output[:, : len(hidden)] @ hidden + weights.output_bias
+    if weights.inner is not None:
+        outputs += weights.output[:, len(hidden) :] @ nn.silu(weights.inner @ hidden)
+    logits, (sticky, offset, *slopes, log_scale) = outputs[: codes + 1], outputs[codes + 1 :][:_EXTRA_OUTPUTS]
+    for echo in outputs[codes + 1 + _EXTRA_OUTPUTS :]:
+        logits += (echo * one_hot(past.seasonal.code, codes + 1)).at[codes].set(0)
     was = one_hot(past.last.code, codes + 1)
     logits += vocabulary.prior @ was + (sticky * was).at[codes].set(0)
     if penalty is not None:
@@ -135,17 +204,20 @@ def _law(
     if not numeric:
         return Law(jax.nn.log_softmax(logits, 0), offset, offset)
     # In units of the typical change, so that the noise of training cannot swamp a very smooth series.
-    started = past.seen > 0
-    unit = jnp.where(started, vocabulary.innovation, 1)
+    unit = jnp.where(started, vocabulary.innovation[1], vocabulary.innovation[0])
+    expected += vocabulary.own @ jnp.stack(history(past))
     pull = (
         offset
         + slopes[0] * past.last.level
         + slopes[1] * (past.mean - past.last.level)
         + slopes[2] * (past.seasonal.level - past.last.level)
     )
-    location = vocabulary.persistence * past.last.level + unit * pull
+    location = jnp.where(started, expected[1], expected[0]) + unit * pull
     scale = unit / LOGISTIC_SPREAD * jnp.exp(5 * jnp.tanh(log_scale / 5))
-    mass = _log_mass((vocabulary.low[:, None] - location) / scale, (vocabulary.high[:, None] - location) / scale)
+    low, high = ((edge[:, None] - location) / scale for edge in (vocabulary.low, vocabulary.high))
+    mass = _log_mass(low, high)
+    if weights.thinning is not None:
+        mass -= weights.thinning * jnp.maximum(low, -high).clip(0, 5) ** 2
     logits += jnp.pad(jnp.where(vocabulary.interval[:, None], mass, 0), ((0, 1), (0, 0)))
     return Law(jax.nn.log_softmax(logits, 0), location, scale)
 
@@ -185,53 +257,79 @@ def _log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, nume
         - jnp.log(law.scale)
         - _log_mass(*_bounds(vocabulary, law, row.code))
     )
-    return total + jnp.where(look_up(vocabulary.interval, row.code) & (choice == row.code), density, 0)
+    # A position that a rule all but fixes would drown out the slots that are really drawn.
+    drawn = (choice == row.code) & ~(vocabulary.computed & (past.seen > 0))
+    return total + jnp.where(look_up(vocabulary.interval, row.code) & drawn, density, 0)
 
 
-def laws(
-    vocabulary: Vocabulary, weights: Weights, context: Float[Array, "width row"], row: Row, past: Past, numeric: bool
-) -> Law:
+class Setting(NamedTuple):
+    """What a row is drawn in: the network's `context`, and the features of the parent."""
+
+    context: Float[Array, "width row"]
+    parent: Float[Array, "feature batch"]
+
+
+def whole(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row) -> Float[Array, "width row"]:
+    """The context with the effects of all slots."""
+    return setting.context + (weights.embedding @ features(vocabulary, row)).sum(0)
+
+
+def laws(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row, past: Past, numeric: bool) -> Law:
     """Every slot's law at once, given the row that was in fact seen."""
-    effects = weights.embedding @ features(vocabulary, row)
+    seen = features(vocabulary, row)
+    effects = weights.embedding @ seen
     before = jnp.tensordot(jnp.tri(len(effects), k=-1), effects, 1) if len(effects) > 1 else jnp.zeros_like(effects)
-    return jax.vmap(functools.partial(_law, penalty=None, numeric=numeric))(vocabulary, weights, context + before, past)
+    expected = _expected(vocabulary, setting.parent, past) + jnp.tensordot(vocabulary.links, seen, ((0, 1), (0, 1)))
+    law = functools.partial(_law, penalty=None, numeric=numeric)
+    return jax.vmap(law)(vocabulary, weights, setting.context + before, compared(vocabulary, past), expected)
 
 
 def log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, numeric: bool) -> Float[Array, "slot row"]:
     """Of each slot, under `laws`."""
-    return jax.vmap(functools.partial(_log_likelihood, numeric=numeric))(vocabulary, law, row, past)
+    return jax.vmap(functools.partial(_log_likelihood, numeric=numeric))(
+        vocabulary, law, row, compared(vocabulary, past)
+    )
+
+
+def choices(vocabulary: Vocabulary, row: Row, past: Past) -> Float[Array, "slot choice row"]:
+    """Indicators of the choices that gave a row."""
+    return one_hot(jax.vmap(_choice)(vocabulary, row, compared(vocabulary, past)), vocabulary.interval.shape[1] + 1)
 
 
 def draw(
     vocabulary: Vocabulary,
     weights: Weights,
-    context: Float[Array, "width row"],
+    setting: Setting,
     past: Past,
     uniform: Float[Array, "slot draw row"],
     numeric: bool,
     given: Row | None = None,
-    forced: Int[Array, "slot row"] | None = None,
-) -> tuple[Row, Float[Array, " row"]]:
-    """Draw a row. Slots `given` with a code of 0 or more are kept, and their log likelihood is returned.
+    banned: Float[Array, "slot code row"] | None = None,
+    twin_of: Callable[[Int[Array, ""], Int[Array, " row"]], Row] | None = None,
+) -> tuple[Row, Row | None, Float[Array, " row"]]:
+    """Draw a row; also gives its twin. Slots `given` with a code of 0 or more are kept, with their log likelihood.
 
-    Every code but a `forced` one, where that is 0 or more, counts as a clash.
+    A `banned` code counts as a clash. `twin_of(slot, kind)` is one slot of the last row of a kind.
     """
-    slots, codes = vocabulary.interval.shape
+    (slots, codes), count = vocabulary.interval.shape, setting.context.shape[1]
 
     def slot(carry: Any, inputs: Any) -> Any:
-        (hidden, clashes), (index, vocabulary, weights, past, uniform, given) = carry, inputs
+        (hidden, clashes, expected, kind), (index, vocabulary, weights, plain, uniform, given) = carry, inputs
+        twin = twin_of(index, kind) if twin_of else None
+        past, penalty = compared(vocabulary, plain._replace(twin=twin)), FORBIDDEN * clashes[index]
         law = _law(
             vocabulary,
             weights,
             hidden,
             past,
-            FORBIDDEN * clashes[index] if slots > 1 or forced is not None else None,
+            expected[index],
+            penalty if slots > 1 or banned is not None else None,
             numeric,
         )
         cumulative = jnp.tri(codes + 1) @ jnp.exp(law.log_choice)
         choice = (cumulative[:-1] <= uniform[0] * 0.999999 * cumulative[-1]).sum(0)
         code = jnp.where(choice == codes, past.last.code, choice)
-        level = jnp.where(look_up(vocabulary.measured, code), look_up(vocabulary.centre, code), past.last.level)
+        level = jnp.where(look_up(vocabulary.measured, code), look_up(vocabulary.centre, code), plain.last.level)
         if numeric:
             position = jnp.where(choice == codes, past.last.level, _position(vocabulary, law, code, uniform[1]))
             level = jnp.where(look_up(vocabulary.interval, code), position, level)
@@ -240,19 +338,17 @@ def draw(
             row = jax.tree.map(lambda kept, drawn: jnp.where(given.code >= 0, kept, drawn), given, row)
             weight = jnp.where(given.code >= 0, _log_likelihood(vocabulary, law, row, past, numeric), 0)
         if slots > 1:
-            hidden += weights.embedding @ features(vocabulary, row)
-            clashes += jnp.tensordot(vocabulary.clashes.astype(jnp.float32), one_hot(row.code, codes), (0, 0))
-        return (hidden, clashes), (row, weight)
+            seen = features(vocabulary, row)
+            hidden += weights.embedding @ seen
+            expected += jnp.tensordot(vocabulary.links, seen, (0, 0))
+            clashes += jnp.tensordot(vocabulary.clashes.astype(jnp.float32), seen[:-1], (0, 0))
+        return (hidden, clashes, expected, kind + vocabulary.salt * row.code), (row, twin, weight)
 
-    start = (
-        context,
-        jnp.zeros((slots, codes, context.shape[1]))
-        if forced is None
-        else (forced >= 0)[:, None] * (1 - one_hot(forced, codes)),
-    )
+    clashes = jnp.zeros((slots, codes, count)) if banned is None else banned
+    start = setting.context, clashes, _expected(vocabulary, setting.parent, past), jnp.zeros(count, int)
     drawn: Any = jax.lax.scan(slot, start, (jnp.arange(slots), vocabulary, weights, past, uniform, given))
-    row, weight = drawn[1]
-    return row, weight.sum(0)
+    row, twin, weight = drawn[1]
+    return row, twin, weight.sum(0)
 
 
 def critic_view(vocabulary: Vocabulary, row: Row) -> Float[Array, "slot code+1 row"]:
@@ -269,7 +365,7 @@ def relaxed(
     `uniform` is what `draw` used, followed by one more draw for each choice. Those give the Gumbel noise,
     conditioned on the choice that was made.
     """
-    codes = vocabulary.interval.shape[1]
+    codes, past = vocabulary.interval.shape[1], compared(vocabulary, past)
     choice = jax.vmap(_choice)(vocabulary, row, past)
     chosen, waits = one_hot(choice, codes + 1), -jnp.log(uniform[:, -codes - 1 :] * 0.9999 + 1e-6)
     fixed = jax.lax.stop_gradient(law.log_choice)

@@ -1,6 +1,6 @@
 """Any number of parents and rows, from programs of one fixed shape."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fmd_jax.tables import generator, windows
 from fmd_jax.tables.columns import Slots
+from fmd_jax.tables.design import Design, Moment
 from fmd_jax.tables.generator import Cursor, Statistics
-from fmd_jax.tables.networks import Design, Moment
 from fmd_jax.tables.rows import Row
 from fmd_jax.tables.windows import Sequences
 from fmd_jax.training import devices
@@ -19,6 +19,20 @@ from fmd_jax.training.parameters import Params
 PARENTS_AT_ONCE = 2048
 CANDIDATES = 64
 ROWS_TO_REMEMBER = 128
+Generators = tuple[Design, Statistics, Params]
+
+
+class Plan(NamedTuple):
+    """Sequences of `lengths` rows from the steps `starts` and not past `ends`, after `given` rows if there are any.
+
+    If they `may_end`, their lengths are only a guide.
+    """
+
+    lengths: Int[np.ndarray, " parent"]
+    starts: Int[np.ndarray, " parent"]
+    ends: Int[np.ndarray, " parent"]
+    may_end: bool = False
+    given: Sequences | None = None
 
 
 @devices.program("design")
@@ -75,19 +89,21 @@ def _advance(
     params: Params,
     parents: Row,
     cursor: Cursor,
+    may_end: Array,
 ) -> tuple[Cursor, tuple[Any, ...]]:
     slots, batch = cursor.past.mean.shape
     uniform = jax.random.uniform(
-        jax.random.fold_in(key, block), (_shape(design)[1], slots, 1 + design.child_numeric, batch)
+        jax.random.fold_in(key, block),
+        (_shape(design)[1], slots, 3 if design.irregular else 1 + design.child_numeric, batch),
     )
-    cursor, trace, gaps = generator.roll_out(
-        design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform
+    cursor, trace = generator.roll_out(
+        design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform, may_end
     )
     codes, levels = (x.reshape(slots, -1, batch).mT for x in trace.row)
     return cursor, (
         codes.astype(jnp.int8),
         levels if design.child_numeric else None,
-        gaps.T if design.irregular else None,
+        trace.gap.reshape(-1, batch).T if design.irregular else None,
     )
 
 
@@ -108,8 +124,9 @@ def resume(
     trace = window.trace._replace(
         moment=window.trace.moment._replace(rows_left=window.trace.moment.rows_left + to_come)
     )
-    _, memory = generator.child_laws(design, statistics, params, window.parents, trace, window.valid)
-    return windows.cursor_at(design, statistics, data, parent, length)._replace(memory=memory, moment=moment)
+    memory = generator.child_laws(design, statistics, params, window.parents, trace, window.valid).memory
+    cursor = windows.cursor_at(design, statistics, data, parent, length)
+    return cursor._replace(memory=memory, moment=moment._replace(earlier=cursor.moment.earlier))
 
 
 def draw_children(
@@ -118,20 +135,18 @@ def draw_children(
     statistics: Statistics,
     params: Params,
     parents: Slots,
-    lengths: Int[np.ndarray, " parent"],
-    starts: Int[np.ndarray, " parent"],
-    ends: Int[np.ndarray, " parent"],
-    given: Sequences | None = None,
-) -> tuple[Slots, Int[np.ndarray, " row"]]:
-    """Rows and their ticks, in order of parent, from tick `starts` and not past `ends`; after `given` rows if any."""
-    (batch, steps), slots, offsets = _shape(design), len(statistics.child.interval), np.cumsum(lengths) - lengths
-    codes, levels = np.zeros((slots, lengths.sum()), np.int8), np.zeros((slots, lengths.sum()), np.float32)
-    gaps: Float[np.ndarray, " row"] = np.zeros(lengths.sum(), np.float32)
-    done = np.zeros(len(lengths), np.int32) if given is None else np.asarray(given.length)
+    plan: Plan,
+) -> tuple[Slots, Int[np.ndarray, " row"], Int[np.ndarray, " row"]]:
+    """Rows in order of parent, whose they are, and their steps."""
+    (batch, steps), slots = _shape(design), len(statistics.child.interval)
+    planned, starts, ends, may_end, given = plan
+    done = np.zeros(len(planned), np.int32) if given is None else np.asarray(given.length)
     # Sequences of similar length run together.
-    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    moment = Moment(starts.astype(np.float32), done, (lengths - 1).astype(np.int32), (ends - starts).astype(np.float32))
+    order = np.argsort(-planned, kind="stable")[: np.count_nonzero(planned)]
+    rows_left = (planned - 1).astype(np.int32)
+    moment = Moment(starts.astype(np.float32), done, rows_left, (ends - starts).astype(np.float32))
     statistics, params, given = devices.replicate((statistics, params, given), devices.local_mesh())
+    lengths, found = np.where(may_end and design.open_ended, 2 * design.longest * (planned > 0), planned), []
 
     def run(key: PRNGKeyArray, index: Array, moment: Moment, parents: Row) -> None:
         cursor = (
@@ -139,34 +154,34 @@ def draw_children(
             if given is None
             else resume(design, statistics, params, given, index, moment)
         )
-        own, pieces = np.asarray(index), []
-        for block in range(-(-lengths[own].max() // steps)):
-            cursor, piece = _advance(key, np.uint32(block), design, statistics, params, parents, cursor)
-            pieces.append(jax.device_get(piece))
-        step = np.arange(len(pieces) * steps)
-        inside = step < lengths[own, None]
-        places = (offsets[own, None] + step)[inside]
-        for whole, parts in zip((codes, levels, gaps), zip(*pieces, strict=True), strict=True):
-            if parts[0] is not None:
-                whole[..., places] = np.concatenate(parts, -1)[..., inside]
+        own, distinct = np.unique(np.asarray(index), return_index=True)  # A short chunk is filled up with repeats.
+        first = 0
+        while first < lengths[own].max():
+            cursor, piece = _advance(
+                key, np.uint32(first // steps), design, statistics, params, parents, cursor, np.bool_(may_end)
+            )
+            piece = jax.device_get(piece)
+            if may_end and design.irregular:
+                ended = np.isnan(piece[-1][distinct])
+                lengths[own] = np.where(
+                    ended.any(1), np.minimum(lengths[own], first + ended.argmax(1) + 1), lengths[own]
+                )
+            place, step = np.nonzero(first + np.arange(steps) < lengths[own, None])
+            found.append((own[place], first + step, [x if x is None else x[..., distinct[place], step] for x in piece]))
+            first += steps
 
     if len(order):
-        devices.each_chunk(
-            run,
-            rng,
-            jax.tree.map(
-                lambda x: x[order],
-                (np.arange(len(lengths), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T)),
-            ),
-            batch,
-        )
-    index = np.arange(len(gaps)) - np.repeat(offsets, lengths)
-    if not design.irregular:
-        return Slots(codes, levels), np.repeat(starts, lengths) + index * design.least_gap
-    # Added up again in whole numbers: the device's float32 ticks only steer.
-    whole_gaps = np.maximum(gaps.astype(np.int64), design.least_gap)
-    elapsed = np.cumsum(whole_gaps) - whole_gaps
-    ticks = np.repeat(starts, lengths) + elapsed - elapsed[np.arange(len(gaps)) - index]
-    return Slots(codes, levels), np.minimum(
-        ticks, np.repeat(ends - (lengths - 1) * design.least_gap, lengths) + index * design.least_gap
-    )
+        whole = np.arange(len(planned), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T)
+        devices.each_chunk(run, rng, jax.tree.map(lambda x: x[order], whole), batch)
+    offsets, owner = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(lengths)), lengths)
+    codes, levels = np.zeros((slots, len(owner)), np.int8), np.zeros((slots, len(owner)), np.float32)
+    gaps: Float[np.ndarray, " row"] = np.zeros(len(owner), np.float32)
+    for parent, number, piece in found:
+        for table, part in zip((codes, levels, gaps), piece, strict=True):
+            if part is not None:
+                table[..., offsets[parent] + number] = part
+    # Added up again in whole numbers: the device's float32 steps only steer.
+    whole_gaps = np.fmax(gaps, 0).astype(np.int64).clip(design.least_gap)
+    elapsed, rows_after = np.cumsum(whole_gaps) - whole_gaps, (offsets + lengths - 1)[owner] - np.arange(len(owner))
+    ticks = starts[owner] + elapsed - elapsed[offsets[owner]]
+    return Slots(codes, levels), owner, np.minimum(ticks, ends[owner] - rows_after * design.least_gap)

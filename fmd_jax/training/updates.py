@@ -64,6 +64,20 @@ def adam(b1: float = 0.9, b2: float = 0.99, clip: float = 1.0) -> Optimiser:
     return optax.GradientTransformationExtraArgs(direction.init, update)  # type: ignore[arg-type]
 
 
+@functools.cache
+def forgetting(decays: tuple[tuple[str, float], ...]) -> Optimiser:
+    """Shrinks the weights by the `rate` times the decay of their innermost name that has one. Biases are spared."""
+
+    def update(updates: Any, state: Any, params: Any = None, *, rate: ArrayLike, **_: Any) -> tuple[Any, Any]:
+        def shrunk(path: Any, change: Array, weight: Array) -> Array:
+            decay = [value for step in path for name, value in decays if name == step.key][-1]
+            return change - rate * decay * ("bias" not in path[-1].key) * weight
+
+        return jax.tree.map_with_path(shrunk, updates, params), state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)  # type: ignore[arg-type]
+
+
 def start(generator: Params, critic: Params, optimisers: Mapping[str, Optimiser]) -> State:
     """The state before the first update. The optimiser named "critic" is the critic's."""
 
