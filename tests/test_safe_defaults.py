@@ -210,7 +210,7 @@ def test_empty_foreign_keys_offsets_and_fine_stamps_come_back():
     ).sample(400)
     assert len(parent) == 400
     assert new["user_id"].dropna().isin(parent["id"]).all()
-    assert new["user_id"].isna().mean() == pytest.approx(0.2, abs=0.03)
+    assert new["user_id"].isna().mean() == pytest.approx(guest.mean(), abs=0.03)
     assert ((new["paid"] < 20) == new["user_id"].isna()).mean() > 0.95
     assert set(new["at"].str[-6:]) == {"-08:00", "+01:00", "+05:30"}
     assert new["at"].str[-6:].groupby(new["user_id"]).nunique().max() == 1

@@ -131,4 +131,10 @@ def find(real: Grid) -> list[Rule]:
             if group and _signature(group[0]) not in found:
                 for rule in itertools.islice((rule for rule in group if _is_evident(rule, sample, shuffled)), 1):
                     found[_signature(rule)] = rule
-    return list(found.values())
+    # A number that all parents share on a date only stands in for that date.
+    dated = {rule.target for rule in found.values() if isinstance(rule, Lookup) and rule.source == real.time}
+    return [
+        rule
+        for rule in found.values()
+        if not (isinstance(rule, Lookup) and rule.target in dated and rule.source != real.time)
+    ]

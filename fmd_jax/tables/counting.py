@@ -14,8 +14,8 @@ from fmd_jax.tables.rows import Past, Row, Vocabulary
 
 Index = Int[np.ndarray, " row"]
 
-# A pair of codes that never occurs is forbidden if chance would have shown it this often.
-EXPECTED_TO_FORBID = 20
+# A pair of codes that never occurs is forbidden if the log probability of that is below minus this.
+SURPRISE_TO_FORBID = 16
 ROWS_TO_MAKE_A_RULE = 30
 LONGEST_SEASON = 400
 MOST_SEASON_ROWS = 200_000
@@ -23,7 +23,8 @@ MOST_SEASON_ROWS = 200_000
 
 def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
     """Pairs that are plainly impossible: unseen, though chance would have shown them often."""
-    return (counts == 0) & (np.outer(counts.sum(1) / max(counts.sum(), 1), counts.sum(0)) >= EXPECTED_TO_FORBID)
+    sides, total = (counts.sum(1, keepdims=True), counts.sum(0, keepdims=True)), counts.sum() + 1
+    return (counts == 0) & (-np.minimum(*sides) * np.log1p(-np.maximum(*sides) / total) >= SURPRISE_TO_FORBID)
 
 
 def _pair_counts(a: Index, b: Index, size: int) -> Int[np.ndarray, "size size"]:
@@ -216,9 +217,10 @@ def fixed_by_date(codes: Int[np.ndarray, "slot row"], ticks: Index, span: int) -
     for slot, code in enumerate(codes):
         fixed[slot, ticks] = code
         unanimous = crowded & (np.bincount(ticks, code != fixed[slot, ticks], span + 2) == 0)
-        # A usual code is often unanimous by chance. It counts if the column is unanimous as a rule.
-        chance = (np.bincount(code) / len(code))[fixed[slot]] ** np.bincount(ticks, minlength=span + 2)
-        fixed[slot, ~(unanimous & ((chance < 1e-9) | (unanimous.sum() >= crowded.sum() / 3)))] = -1
+        # A usual code is often unanimous by chance. It counts if the column is so far more often than that.
+        chance = (np.bincount(code) / len(code))[:, None] ** np.bincount(ticks, minlength=span + 2)
+        as_a_rule = (crowded & ~unanimous).sum() < (1 - chance.sum(0))[crowded].sum() / 3
+        fixed[slot, ~(unanimous & ((chance[fixed[slot], np.arange(span + 2)] < 1e-9) | as_a_rule))] = -1
     return fixed
 
 

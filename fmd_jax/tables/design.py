@@ -28,7 +28,8 @@ class Design:
 
     `span` is the real period in steps and `periods` its calendar cycles. If `stamped`, every step has an
     embedding, which holds what all parents share on that date. `season` is the lag of the row that is fed
-    back besides the last, or 0. `inner` is the width of each slot's second layer. `thins` is explained with `rows.Weights`. With `twins`, some numbers
+    back besides the last, or 0. `inner` is the width of each slot's second layer.
+    `thins` is explained with `rows.Weights`. With `twins`, some numbers
     follow the last row of their kind. The fields from `open_ended` to `weekdays` are the timeline's. An
     open-ended sequence ends only with at most `end_zone` steps left.
     """

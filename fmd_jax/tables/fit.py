@@ -36,6 +36,7 @@ MOST_REVIEWED_PARENTS = 2000
 FADING = 0.03
 # Those that read a parent or a date could learn single rows by heart, and fade faster.
 QUICK_FADING = 0.25
+SLOTS_THAT_NAME_A_PARENT = 6
 MOST_PASSES = 45
 CALIBRATION_BATCHES = 4
 Index = Int[np.ndarray, " chosen"]
@@ -188,9 +189,11 @@ def _phases(config: ConfigDict, task: TableTask, data: Data, optimiser: Optimise
         "child": batch * task.stretch / len(data.pool),
     }
     pace = {part: min(share, 0.25) / train.learning_rate for part, share in passes.items()}
+    naming = min(len(data.statistics.parent.interval) / SLOTS_THAT_NAME_A_PARENT, 1) ** 2
     decays = (
         *((part, FADING * pace[part]) for part in pace),
-        *((layer, QUICK_FADING * pace["child"]) for layer in ("parent_in", "parent_out", "stamps")),
+        *((layer, max(QUICK_FADING * naming, FADING) * pace["child"]) for layer in ("parent_in", "parent_out")),
+        ("stamps", QUICK_FADING * pace["child"]),
     )
     paces = tuple((n * (w > 0), size, w / heaviest) for n, size, w in plan)
     return _assembled(task, optimiser or updates.adam(), paces, updates.forgetting(decays))

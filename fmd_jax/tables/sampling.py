@@ -176,8 +176,9 @@ def draw_children(
     offsets, owner = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(lengths)), lengths)
     codes, levels = np.zeros((slots, len(owner)), np.int8), np.zeros((slots, len(owner)), np.float32)
     gaps: Float[np.ndarray, " row"] = np.zeros(len(owner), np.float32)
+    tables: list[np.ndarray] = [codes, levels, gaps]
     for parent, number, piece in found:
-        for table, part in zip((codes, levels, gaps), piece, strict=True):
+        for table, part in zip(tables, piece, strict=True):
             if part is not None:
                 table[..., offsets[parent] + number] = part
     # Added up again in whole numbers: the device's float32 steps only steer.
