@@ -165,3 +165,10 @@ def test_opening_hours_and_a_parents_effect_are_kept():
     assert (new.groupby("id").size() == 15).all()
     spend = new.groupby("plus")["spend"].mean()
     assert spend[True] / spend[False] == pytest.approx(3, abs=0.3)
+
+
+def test_a_given_total_beyond_the_real_range_leaves_the_running_total_exact():
+    grid, wanted = noise("ab"), [rules.Running("b", (("a", 1.0),), from_zero=True), rules.Total("all", "sum", "a")]
+    grid.above["all"] *= 100
+    keeping.keep(wanted, keeping.Draft(grid, {"all": np.ones(50, bool)}, {"b": (0, 99)}, np.random.default_rng(0)))
+    assert (grid.summary(grid.below["b"], "last") == grid.above["all"]).all()

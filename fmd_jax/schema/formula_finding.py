@@ -150,6 +150,8 @@ def parent_totals(grid: Grid) -> Iterator[list[Rule]]:
             "min": np.fmin.reduceat(values, starts),
             "max": np.fmax.reduceat(values, starts),
         }
+        if source == grid.time:  # Where sequences are single rows, these would tie with the first.
+            del summaries["sum"], summaries["mean"]
         table = np.array(list(summaries.values()))
         for target in targets:
             near = np.abs(table - some.above[target]) <= 0.501 * grid.fields[target].step + 1e-9 * np.abs(table)

@@ -88,12 +88,21 @@ def _fix_times(encoding: Encoding, draft: Draft) -> None:
     draft.fixed.update({name: np.ones(len(draft.grid.owner), bool) for name in timed})
 
 
+def _given_times(encoding: Encoding, draft: Draft, hows: tuple[str, ...]) -> list[str]:
+    """The given columns of the parents that say when their rows begin, or end."""
+    totals = [rule for rule in encoding.rules if isinstance(rule, rules.Total) and rule.source == draft.grid.time]
+    return [rule.target for rule in totals if rule.how in hows and rule.target in draft.fixed]
+
+
 def _draw_tables(
     rng: np.random.Generator, encoding: Encoding, generators: Generators, given: Grid
 ) -> tuple[Draft, Slots]:
     line, (slots, draft, lengths, starts) = encoding.timeline, _draw_parents(rng, encoding, generators, given)
     earliest, latest = line.window(draft.grid, encoding.rules)
     starts = line.starts(draft.grid, starts, lengths, earliest)
+    for name in _given_times(encoding, draft, ("first", "min")):
+        wanted = np.where(draft.fixed[name], line.step_at(draft.grid, name), np.nan)
+        starts = np.where(np.isnan(wanted), starts, wanted).astype(np.int64)
     ends = np.maximum(starts + line.last - line.latest_start(lengths), np.minimum(latest, line.last)).astype(np.int64)
     draft.grid = _draw_rows(
         rng,
@@ -104,17 +113,11 @@ def _draw_tables(
         Plan(lengths, starts, ends, line.has_free_lengths(encoding.rules)),
     )
     grid = draft.grid
-    for rule in encoding.rules:
-        if (
-            isinstance(rule, rules.Total)
-            and rule.source == grid.time
-            and rule.how in ("last", "max")
-            and rule.target in draft.fixed
-        ):
-            wanted = np.where(draft.fixed[rule.target], grid.above[rule.target], np.nan)[grid.owner]
-            last = np.roll(grid.starts, -1) | (grid.below[grid.time] > wanted)
-            ticks = np.where(last & ~np.isnan(wanted), grids.ticks_at(line.clock, wanted), grid.below[TICKS])
-            grid.below.update(encodings.timed(encoding, {}, 0, grid.owner, ticks).below)
+    for name in _given_times(encoding, draft, ("last", "max")):
+        wanted = np.where(draft.fixed[name], grid.above[name], np.nan)[grid.owner]
+        last = np.roll(grid.starts, -1) | (grid.below[grid.time] > wanted)
+        ticks = np.where(last & ~np.isnan(wanted), grids.ticks_at(line.clock, wanted), grid.below[TICKS])
+        grid.below.update(encodings.timed(encoding, {}, 0, grid.owner, ticks).below)
     _fix_times(encoding, draft)
     keeping.keep(list(encoding.rules), draft)
     return draft, slots

@@ -26,6 +26,7 @@ class Draft:
     limits: dict[str, tuple[float, float]]
     rng: np.random.Generator
     computed: frozenset[str] = frozenset()
+    changed: bool = False
 
     def free(self, name: str, table: str) -> Mask:
         """The cells of a column that a rule about `table` may change."""
@@ -44,6 +45,7 @@ class Draft:
                 if field.kind == "number" and field.step
                 else new
             )
+            self.changed |= not np.array_equal(self.grid.get(name, table)[where], rounded, equal_nan=True)
             self.grid.get(name, table)[where] = rounded
 
 
@@ -138,7 +140,7 @@ def _carry(rule: Running, draft: Draft) -> None:
     def totals() -> Values:
         return pd.Series(np.where(kept, np.nan_to_num(drawn), rule.change(grid))).groupby(stretch).cumsum().to_numpy()
 
-    for sign, limit in [*zip((-1, 1), draft.limits[rule.target], strict=True)] * 2:
+    for sign, limit in [*zip((-1, 1), draft.limits.get(rule.target, ()), strict=False)] * 2:
         for name, weight in rule.terms:
             beyond = pd.Series(np.maximum(sign * (totals() - limit), 0)).groupby(stretch).cummax().to_numpy()
             excess, values = beyond - np.nan_to_num(grid.previous(beyond)), grid.get(name)
@@ -186,10 +188,13 @@ def keep(wanted: list[Rule], draft: Draft) -> None:
     ordered = sorted(wanted, key=lambda rule: list(_MENDERS).index(type(rule)))
     draft.computed = frozenset(rules.results(wanted))
     pending = [rule for rule in ordered if rules.results([rule])]
-    for _ in range(PASSES):
+    for attempt in range(PASSES):
+        if attempt == PASSES // 2:  # A given total may lie outside the real range, and rules come before ranges.
+            draft.limits = {}
+        draft.changed = False
         for rule in pending:
             _MENDERS[type(rule)](rule, draft)
-        if not any(rule.broken(draft.grid).any() for rule in ordered):
+        if attempt and not draft.changed:
             break
         pending = ordered
 
