@@ -10,7 +10,7 @@ import fmd_jax
 from fmd_jax import InputError
 from fmd_jax.schema import rule_text, rules
 from fmd_jax.schema.grid import Field, Grid
-from fmd_jax.tables import keeping
+from fmd_jax.tables import counting, keeping
 
 QUICK = {"loss.adversarial": 0, "loss.spectral": 0}
 LAND = dict(zip("abcdefghijkl", "XXXYYYZZZWWW", strict=True))
@@ -172,3 +172,23 @@ def test_a_given_total_beyond_the_real_range_leaves_the_running_total_exact():
     grid.above["all"] *= 100
     keeping.keep(wanted, keeping.Draft(grid, {"all": np.ones(50, bool)}, {"b": (0, 99)}, np.random.default_rng(0)))
     assert (grid.summary(grid.below["b"], "last") == grid.above["all"]).all()
+
+
+def test_a_rare_number_stays_in_a_table_of_ranges_and_gives_way_in_one_of_codes():
+    keys = np.arange(0.0, 41, 2)
+    for values, moved in ((keys // 30, {29}), (keys % 3, set(range(1, 60)) - set(keys))):
+        grid = noise("ab")
+        before = grid.below["a"].copy()
+        rule = rules.Lookup("child", "a", "b", tuple(keys), tuple(values))
+        keeping.keep([rule], keeping.Draft(grid, {}, {}, np.random.default_rng(0)))
+        assert set(before[before != grid.below["a"]]) == moved & set(before)
+        assert set(grid.below["b"]) == set(values)
+
+
+def test_columns_that_are_empty_together_clash_but_chance_gaps_do_not():
+    together = np.zeros((9, 9), int)
+    together[0, 0], together[range(1, 9), range(1, 9)] = 77, 3
+    banned = counting._never_seen(together)
+    assert banned[0, 1:].all()
+    assert banned[1:, 0].all()
+    assert not banned[1:, 1:].any()

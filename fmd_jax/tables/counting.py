@@ -1,5 +1,6 @@
 """What is counted from encoded rows before training: levels, first-order statistics, supports and the season."""
 
+import functools
 import itertools
 from collections.abc import Collection
 from typing import Any
@@ -22,9 +23,14 @@ MOST_SEASON_ROWS = 200_000
 
 
 def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
-    """Pairs that are plainly impossible: unseen, though chance would have shown them often."""
-    sides, total = (counts.sum(1, keepdims=True), counts.sum(0, keepdims=True)), counts.sum() + 1
-    return (counts == 0) & (-np.minimum(*sides) * np.log1p(-np.maximum(*sides) / total) >= SURPRISE_TO_FORBID)
+    """Pairs that are plainly impossible: beyond chance, a code misses another or keeps to a single one."""
+    unseen, total = counts == 0, counts.sum() + 1
+    across, down = counts.sum(1, keepdims=True), counts.sum(0, keepdims=True)
+    surprises = [-np.minimum(across, down) * np.log1p(-np.maximum(across, down) / total)]
+    for own, others, axis in ((across, down, 1), (down, across, 0)):
+        single = (~unseen).sum(axis, keepdims=True) == 1
+        surprises.append(-own * np.log1p(-(others * unseen).sum(axis, keepdims=True) / total) * single)
+    return unseen & (functools.reduce(np.maximum, surprises) >= SURPRISE_TO_FORBID) & (np.minimum(across, down) > 0)
 
 
 def _pair_counts(a: Index, b: Index, size: int) -> Int[np.ndarray, "size size"]:

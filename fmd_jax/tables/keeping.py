@@ -52,14 +52,19 @@ class Draft:
 def _look_up(rule: Lookup, draft: Draft) -> None:
     grid, keys, values = draft.grid, np.array(rule.keys), np.array(rule.values)
     source = np.nan_to_num(grid.get(rule.source, rule.table), nan=np.inf)
-    known = np.sort(keys[np.isfinite(keys)])
-    if grid.fields[rule.source].kind == "number" and len(known) and rule.source not in (grid.time, *draft.computed):
-        # What goes with a rare code is not stored, so the code gives way to the nearest common one.
-        nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, source)]
-        draft.put(rule.source, rule.table, np.isfinite(source) & (nearest != source), nearest)
-        source = np.nan_to_num(grid.get(rule.source, rule.table), nan=np.inf)
-    right = values[pd.Index(keys).get_indexer(source)]
-    draft.put(rule.target, rule.table, rule.broken(grid), np.where(np.isinf(right), np.nan, right))
+    order = np.argsort(keys)[: np.isfinite(keys).sum()]
+    places = pd.Index(keys).get_indexer(source)
+    if grid.fields[rule.source].kind == "number" and len(order) and rule.source != grid.time:
+        # What goes with a rare number is not stored. In a table of ranges it is what both neighbours have;
+        # otherwise the number gives way to the nearest key.
+        known, rare = keys[order], np.isfinite(source) & (places < 0)
+        below, above = (order[(np.searchsorted(known, source) + i).clip(0, len(known) - 1)] for i in (-1, 0))
+        places = np.where(rare, order[np.searchsorted((known[1:] + known[:-1]) / 2, source)], places)
+        ranges = 4 * np.count_nonzero(values[order][1:] != values[order][:-1]) < len(known)
+        moves = rare & ~(ranges & (values[below] == values[above])) & (rule.source not in draft.computed)
+        draft.put(rule.source, rule.table, moves, keys[places])
+    target, right = np.nan_to_num(grid.get(rule.target, rule.table), nan=np.inf), values[places]
+    draft.put(rule.target, rule.table, (places >= 0) & (target != right), np.where(np.isinf(right), np.nan, right))
     if (left := rule.broken(grid)).any():  # The target was given.
         target = np.nan_to_num(grid.get(rule.target, rule.table), nan=np.inf)
         for value in np.intersect1d(target[left], values):
