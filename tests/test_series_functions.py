@@ -7,9 +7,7 @@ from conftest import waves
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fmd_jax import config
-from fmd_jax.series import basis, diffusion, examples, fit, generator, losses, states, units
-from fmd_jax.series.networks import Condition
-from fmd_jax.training import loop
+from fmd_jax.series import basis, diffusion, examples, fit, losses, recipes, states, units
 
 KEY = jax.random.key(0)
 
@@ -84,7 +82,6 @@ def test_states_follow_classes_and_paths_follow_chains():
         KEY, x[..., None] - 100, labels, 2, states.Windowing(48, 24, 48), 2, 0, False
     )
     assert_array_equal(paths, np.broadcast_to(labels[:, None], paths.shape))
-    assert_array_equal(fitted.majority_class, [0, 1])
     assert_array_equal(fitted.masks[:, :, 0].argmax(1), [6, 2])
     chain = jnp.array([[0.9, 0.1], [0.4, 0.6]])
     drawn = states.sample_paths(
@@ -97,14 +94,17 @@ def test_states_follow_classes_and_paths_follow_chains():
 def test_each_loss_reaches_the_generator(base):
     x, y = waves(8, 130)
     x, codes, model = ((x[..., None] - 100) / 7).astype("f"), (y == "slow").astype(np.int32), base().model
-    design = generator.design_for(model, x.shape, 2, True, False)
-    process, paths = fit.fit_process(0, model, design, x, codes)
-    examples = losses.Examples(basis.encode(process.basis, x), Condition(codes, paths, np.full(8, 130)), None)
-    data, task = jax.tree.map(jnp.asarray, losses.Data(process, examples)), losses.SeriesTask(design)
-    params, critic = fit._starting_parameters(np.random.default_rng(0), design, examples)
+    design, train = (
+        recipes.design(model, x.shape, 2, True, False, None),
+        examples.Signals(x=x, known=np.ones(x.shape, bool), codes=codes, lengths=np.full(8, 130)),
+    )
+    process = examples.fit_process(0, model, design, train)
+    encoded = examples.encoded(design, process, train)
+    data, task = jax.tree.map(jnp.asarray, losses.Data(process, encoded)), losses.SeriesTask(design)
+    params, critic = fit._starting_parameters(np.random.default_rng(0), design, encoded)
 
     def four_losses(params):
-        contest = task.generate(data, params, task.draw(KEY, data, loop.Phase("", 1, 8)))
+        contest = task.generate(data, params, task.draw(KEY, data, 8))
         return contest.losses | {"adversarial": task.score(data, critic, contest.fake, contest.condition).mean()}
 
     gradients = jax.jit(jax.jacrev(four_losses))(params)

@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -247,7 +249,7 @@ def test_shortest_and_longest_sequences(parents, length):
 
 
 LARGE = """
-import resource, numpy as np, pandas as pd, fmd_jax
+import pathlib, numpy as np, pandas as pd, fmd_jax
 rng = np.random.default_rng(0)
 ids = np.repeat(np.arange(50_000), 45)
 items = pd.array([f"i{i}" for i in range(20_000)]).take(rng.integers(20_000, size=len(ids)))
@@ -255,9 +257,11 @@ real = pd.DataFrame({"id": ids, "t": np.tile(np.arange(45), 50_000), "item": ite
 model = fmd_jax.fit_tables(real, key="id", time="t", steps=32)
 _, child = model.sample(10_000)
 assert len(child) == 450_000 and child["item"].isin(items).all() and child["item"].nunique() > 19_000
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# getrusage would give the peak of the process that started this one.
+print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_many_sequences_and_categories_fit_in_four_gigabytes():
     assert int(python("-c", LARGE, JAX_PLATFORMS="cpu")) < 4 * 2**20
