@@ -74,6 +74,11 @@ def parse(texts: Texts, mark: str, place: Callable[[int], str]) -> Float[np.ndar
     return values
 
 
+def is_number_type(dtype: str) -> bool:
+    """Whether a pandas type, by its name, holds numbers."""
+    return dtype.lower().startswith(("int", "uint", "float"))
+
+
 def are_codes(texts: Texts) -> bool:
     """Whether reading the cells as numbers would lose a leading zero, or the plus of a telephone number."""
     return bool(matches(texts, r"0\d+$|\+\d{7,}$").any())

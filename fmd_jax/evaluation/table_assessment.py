@@ -68,13 +68,10 @@ def _column_evidence(real: View, ours: View) -> list[Evidence]:
 
     def by_parent(grid: Grid) -> list[tuple[str, Values]]:
         own = [x for name, values in grid.above.items() for x in columns.as_numbers(name, grid.fields[name], values)]
-        means = (
-            pd.DataFrame(np.column_stack([x for _, x in by_row(grid)]))
-            .groupby(grid.owner)
-            .mean()
-            .reindex(range(grid.parents))
-        )
-        return own + [(name, means[i].to_numpy()) for i, (name, _) in enumerate(by_row(grid))]
+        rows = by_row(grid)
+        means = pd.DataFrame(np.column_stack([x for _, x in rows])).groupby(grid.owner).mean()
+        means = means.reindex(range(grid.parents))
+        return own + [(name, means[i].to_numpy()) for i, (name, _) in enumerate(rows)]
 
     units = real.some.parents, ours.some.parents
     found += columns.links(by_row(real.some), by_row(ours.some), units, "Within rows,")
@@ -259,17 +256,9 @@ def _varied(real: View, ours: View) -> list[Evidence]:
     """For each column, how often two parents' values fall in different bins."""
     evidence = []
     for name, field in real.whole.fields.items():
-        usual, found = (
-            1
-            - (
-                (
-                    np.bincount(columns.bins(sides(real.some, ours.some, name)[0].values, field, side.values))
-                    / len(side.values)
-                )
-                ** 2
-            ).sum()
-            for side in sides(real.some, ours.some, name)
-        )
+        both = sides(real.some, ours.some, name)
+        shares = (np.bincount(columns.bins(both[0].values, field, side.values)) / len(side.values) for side in both)
+        usual, found = (1 - (share**2).sum() for share in shares)
         if usual > 0.2 and ours.whole.parents >= detector.LEAST_UNITS:
             evidence.append(
                 graded(

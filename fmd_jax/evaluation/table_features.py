@@ -53,7 +53,7 @@ def closest_pairs(real: Grid) -> list[tuple[str, str]]:
 
 def of_rows(grid: Grid, pairs: list[tuple[str, str]]) -> Features:
     """Each row beside its parent and the row before it, with the differences of `pairs` of columns."""
-    found = {"the row's number": pd.Series(grid.owner).groupby(grid.owner).cumcount().to_numpy(float)}
+    found = {"the row's number": grid.row_numbers.astype(float)}
     for name, field in grid.fields.items():
         values = grid.get(name)
         found |= _of_values(grid, name, values)

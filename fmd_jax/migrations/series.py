@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fmd_jax.migrations import clocks
 from fmd_jax.schema.description import Column, Schema
 
 
@@ -32,8 +33,6 @@ def from_format_1(arrays: dict[str, Any], stored: dict[str, Any]) -> None:
     del arrays["process"]["states"]["majority_class"]
     scale, notes = arrays["units"], stored["notes"]
     scale |= {"reach": np.full(len(scale["centre"]), np.inf), "furthest": np.full(len(scale["centre"]), np.inf)}
-    clock = notes.get("layout", {}).get("clock")
-    if clock and clock["unit"] == "month end":
-        clock.update(unit="month", offset=clock["offset"] + 30 * 86_400 * 10**9)
+    clocks.from_format_1(notes.get("layout", {}).get("clock"))
     channels = [Column(f"channel {i + 1}", "channel", "number") for i in range(len(scale["centre"]))]
     notes["schema"] = Schema("series", {"series": channels}, "array").to_json()

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fmd_jax.data import numbers
+from fmd_jax.migrations import clocks
 from fmd_jax.schema import description, identifiers
-from fmd_jax.schema.dates import DAY
 from fmd_jax.tables import columns, numeric, rows
 
 Json = dict[str, Any]
-
-
-def _clock(clock: Json | None) -> None:
-    if clock and clock["unit"] == "month end":
-        clock.update(unit="month", offset=clock["offset"] + 30 * DAY)
 
 
 def _blur(codec: Json, least: int, ranks: bool) -> None:
@@ -57,9 +53,9 @@ def _withhold(column: Json, counts: np.ndarray, least: int) -> None:
 
 def _column(column: Json, least: int, ranks: bool) -> None:
     codec = column["codec"]
-    _clock(column["clock"])
+    clocks.from_format_1(column["clock"])
     if "knots" not in codec:
-        prefix = "" if column["dtype"].lower().startswith(("int", "uint", "float")) else f"{column['name']}_"
+        prefix = "" if numbers.is_number_type(column["dtype"]) else f"{column['name']}_"
         form = identifiers.numbered(prefix, "", len(str(codec["first_number"])))
         column["codec"] = {"values": codec["values"], "form": dataclasses.asdict(form) if codec["invents"] else None}
         column["codec"]["withholds"] = bool(codec["withheld"])
@@ -106,7 +102,7 @@ def from_format_1(arrays: Json, stored: Json) -> None:
             layer["bias"] = layer["bias"][:, 0]
     if "stamps" in arrays["params"]["child"]:  # They were stored at a quarter of their effect.
         arrays["params"]["child"]["stamps"] = 4 * arrays["params"]["child"]["stamps"]
-    _clock(encoding["clock"])
+    clocks.from_format_1(encoding["clock"])
     for column in (column for part in ("parent", "lifted", "child", "keys") for column in encoding[part]):
         _column(column, least, ranks)
     # The counted prior of the parents shows how many had each value.

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from fmd_jax.data import numbers
 from fmd_jax.errors import InputError, listing
+from fmd_jax.schema.description import Column
 
 _AMOUNT = (
     r"^(?P<outer>[-+−(]?)(?P<before>(?:[A-Z]{0,3}\p{Sc}|[A-Z]{3})\pZ?)?(?P<inner>[-+−]?)"
@@ -56,6 +57,11 @@ class Spelling:
             for x in distinct.tolist()
         ]
         return pd.Series([*spelt, None]).take(codes).reset_index(drop=True)
+
+
+def described(column: Column) -> Spelling | None:
+    """The spelling that the schema gives a column of numbers, if any."""
+    return Spelling(column.spelling, column.unit) if column.spelling else None
 
 
 def _parts(column: pd.Series) -> tuple[np.ndarray, numbers.Texts, pa.StructArray]:

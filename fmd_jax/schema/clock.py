@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from fmd_jax.data import numbers
+from fmd_jax.data.json_fields import frozen
 from fmd_jax.errors import InputError
 from fmd_jax.schema import amounts, dates
 from fmd_jax.schema.dates import DAY
@@ -64,15 +65,14 @@ class Clock:
         if not self.spelling:
             return pd.Series(stamps / 10**self.decimals if self.decimals else stamps, copy=False).astype(self.dtype)
         spelt = self.spelling.write(stamps, suffixes)
-        numeral = self.dtype.lower().startswith(("int", "uint", "float"))
-        return pd.to_numeric(spelt).astype(self.dtype) if numeral else spelt
+        return pd.to_numeric(spelt).astype(self.dtype) if numbers.is_number_type(self.dtype) else spelt
 
     def ticks(self, column: pd.Series, place: str) -> Ticks:
         """The nearest ticks of another column on this clock."""
         _check_filled(column, place)
         if not self.spelling:
             return self.nearest(_whole(_as_numbers(column, place), self.decimals))
-        order = "dmy" if self.spelling.format.startswith("%d") else "mdy"
+        order = dates.order_of(self.spelling.format)
         found = dates.read(column, place, order, required=True, like=self.spelling)
         if found is None or (found[0] == dates.NOT_A_DATE).any():
             raise InputError(f"{place} must hold dates, as in the training data")
@@ -107,7 +107,7 @@ def from_json(description: dict[str, Any]) -> Clock:
     """The inverse of `dataclasses.asdict`."""
     spelling = description["spelling"]
     if spelling:
-        spelling = dates.Spelling(**{**spelling, "suffixes": tuple(map(tuple, spelling.get("suffixes", ())))})
+        spelling = dates.Spelling(**frozen(spelling))
     return Clock(**{**description, "spelling": spelling})
 
 

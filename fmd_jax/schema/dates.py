@@ -227,6 +227,11 @@ def _read_text(
     return np.append(stamps, NOT_A_DATE)[codes], spelling
 
 
+def order_of(form: str) -> str:
+    """The `order` in which to read further dates that are spelt like the format `form`."""
+    return "dmy" if form.startswith("%d") else "mdy"
+
+
 def suffixes_of(column: pd.Series) -> pd.Series:
     """Each row's offset or zone, as it is spelt."""
     codes, found = _distinct_texts(column)

@@ -100,7 +100,7 @@ def running(grid: Grid, total: str, terms: rules.Terms, by: str = "") -> Running
     """With the signs that the values of `by` mostly have, and whether a first row starts from nothing."""
     rule, values = Running(total, terms), grid.get(total)
     if by:
-        kinds, codes = np.unique(np.nan_to_num(grid.get(by), nan=np.inf), return_inverse=True)
+        kinds, codes = np.unique(grid.as_keys(by), return_inverse=True)
         signs = np.nan_to_num(np.sign((values - grid.previous(values)) * rule.change(grid)))
         rule = Running(total, terms, by, tuple(kinds[np.bincount(codes, signs) < 0].tolist()))
     opening = rules.differ(values, rule.change(grid), rules.slack(grid, total, terms))[grid.starts]

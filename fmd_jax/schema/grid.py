@@ -57,6 +57,11 @@ class Grid:
         return np.diff(self.owner, prepend=-1) != 0
 
     @property
+    def row_numbers(self) -> Index:
+        """Each row's place among its parent's, from 0."""
+        return np.arange(len(self.owner)) - (np.cumsum(self.lengths) - self.lengths)[self.owner]
+
+    @property
     def varying(self) -> list[str]:
         """The columns that change within a parent."""
         return [name for name in self.below if name not in self.above]
@@ -66,6 +71,10 @@ class Grid:
         if table == "parent":
             return self.above[name]
         return self.below[name] if name in self.below else self.above[name][self.owner]
+
+    def as_keys(self, name: str, table: str = "child") -> Values:
+        """A column in which a gap is a value that equals itself: infinity."""
+        return np.nan_to_num(self.get(name, table), nan=np.inf)
 
     def owners(self, table: str) -> Index:
         """Whose each value of a column of `table` is."""
@@ -93,8 +102,7 @@ class Grid:
         """Some parents, in their order here, with at most the `longest` first rows of each."""
         places = np.full(self.parents, -1)
         places[np.sort(parents)] = np.arange(len(parents))
-        number = np.arange(len(self.owner)) - (np.cumsum(self.lengths) - self.lengths)[self.owner]
-        rows = np.flatnonzero((places[self.owner] >= 0) & (number < longest))
+        rows = np.flatnonzero((places[self.owner] >= 0) & (self.row_numbers < longest))
         above = {name: values[places >= 0] for name, values in self.above.items()}
         below = {name: values[rows] for name, values in self.below.items()}
         return replace(self, above=above, below=below, owner=places[self.owner[rows]], parents=len(parents))
@@ -126,10 +134,10 @@ def days(stamps: Int[np.ndarray, " row"]) -> Values:
 def _floats(values: pd.Series, owner: Index, column: Column, known: Field | None) -> tuple[Values, Field]:
     place = f"column {column.name!r}"
     if column.type == "number":
-        found = amounts.read(values, place, amounts.Spelling(column.spelling, column.unit) if column.spelling else None)
+        found = amounts.read(values, place, amounts.described(column))
         return found, known or Field("number", resolution(found), public=column.public)
     if column.type == "date":
-        order, like = "dmy" if column.spelling.startswith("%d") else "mdy", dates.Spelling("text", column.spelling)
+        order, like = dates.order_of(column.spelling), dates.Spelling("text", column.spelling)
         read = dates.read(values, place, order, required=True, like=like if column.spelling else None)
         if read is None and clock.is_filled(values).any():
             raise InputError(f"{place} must hold dates, as in the real data")

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from fmd_jax.data import names
+from fmd_jax.data.json_fields import frozen
 
 _IDS = {"id", "uuid", "guid", "ssn", "iban", "passport"}
 _PERSONAL = {"name", "surname", "firstname", "lastname", "username", "mail", "email", "address", "street", "contact"}
@@ -107,7 +108,7 @@ class Form:
 
 def from_json(description: dict[str, Any]) -> Form:
     """The inverse of `dataclasses.asdict`."""
-    return Form(**{**description, "alphabets": tuple(description["alphabets"])})
+    return Form(**frozen(description))
 
 
 def numbered(prefix: str = "", suffix: str = "", longest: int = 0) -> Form:

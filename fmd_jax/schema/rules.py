@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
+from fmd_jax.data.json_fields import frozen
 from fmd_jax.schema.grid import Grid, Values
 
 Broken = Bool[np.ndarray, " row"]
@@ -121,7 +122,7 @@ class Lookup:
         return f"{self.source} fixes {self.target}"
 
     def broken(self, grid: Grid) -> Broken:
-        source, target = (np.nan_to_num(grid.get(name, self.table), nan=np.inf) for name in (self.source, self.target))
+        source, target = (grid.as_keys(name, self.table) for name in (self.source, self.target))
         places = pd.Index(self.keys).get_indexer(source)
         return (places >= 0) & (np.array(self.values)[places] != target)
 
@@ -196,11 +197,7 @@ class Running:
     def change(self, grid: Grid) -> Values:
         """What each row adds. Here a gap adds nothing."""
         total = sum(weight * np.nan_to_num(grid.get(name)) for name, weight in self.terms)
-        return (
-            np.where(np.isin(np.nan_to_num(grid.get(self.by), nan=np.inf), self.negative), -total, total)
-            if self.by
-            else np.asarray(total)
-        )
+        return np.where(np.isin(grid.as_keys(self.by), self.negative), -total, total) if self.by else np.asarray(total)
 
     def broken(self, grid: Grid) -> Broken:
         total, allowed = grid.get(self.target), slack(grid, self.target, (*self.terms, (self.target, 1)))
@@ -260,6 +257,11 @@ def results(given: Iterable[Rule]) -> list[str]:
     return [rule.target for rule in given if isinstance(rule, Lookup | Sum | Product | Running | Total)]
 
 
+def formula_results(given: Iterable[Rule]) -> list[str]:
+    """The `results` that are worked out, and not looked up."""
+    return results(rule for rule in given if not isinstance(rule, Lookup))
+
+
 def to_json(rule: Rule) -> dict[str, Any]:
     """The inverse of `from_json`."""
     return {"rule": type(rule).__name__, **asdict(rule)}
@@ -267,9 +269,5 @@ def to_json(rule: Rule) -> dict[str, Any]:
 
 def from_json(stored: dict[str, Any]) -> Rule:
     """A rule with its tables and signs."""
-
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
-
     kinds = {kind.__name__: kind for kind in get_args(Rule)}
-    return kinds[stored["rule"]](**{name: frozen(value) for name, value in stored.items() if name != "rule"})
+    return kinds[stored["rule"]](**{name: value for name, value in frozen(stored).items() if name != "rule"})

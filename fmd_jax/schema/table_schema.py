@@ -116,9 +116,7 @@ def as_numbers(
     """A number column as floats, or a date column as ticks with its clock; NaN for gaps."""
     place = place or f"column {column.name!r}"
     if column.type == "number":
-        return amounts.read(
-            values, place, amounts.Spelling(column.spelling, column.unit) if column.spelling else None
-        ), None
+        return amounts.read(values, place, amounts.described(column)), None
     ticks, filled = np.full(len(values), np.nan), clock.is_filled(values)
     fitted, ticks[filled] = clock.fit(values[filled], place, date_order, column)
     return ticks, fitted
@@ -298,7 +296,7 @@ def read_pair(given: Any, data: ConfigDict, schema: Schema) -> list[Any]:
 def linked_like(real: Described, given: Any, data: ConfigDict) -> Linked:
     """Other tables with the columns of the `real` ones, linked on a clock of their own."""
     (parent, child), time = read_pair(given, data, real.schema), real.schema[f"child.{real.tables.time}"]
-    order = "dmy" if time.spelling.startswith("%d") else "mdy"
+    order = dates.order_of(time.spelling)
     return relational.link(
         parent, child, real.tables.key, time.name, order, time_column=Column(time.name, type=time.type)
     )

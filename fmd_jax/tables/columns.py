@@ -14,6 +14,8 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from fmd_jax.data import names
+from fmd_jax.data.json_fields import frozen
+from fmd_jax.data.numbers import is_number_type
 from fmd_jax.schema import amounts, clock, dates, description, identifiers, rarity, table_schema
 from fmd_jax.schema import grid as grids
 from fmd_jax.schema.clock import Clock
@@ -65,13 +67,9 @@ def cast(values: pd.Series, dtype: str, categories: tuple[Any, ...] = ()) -> pd.
     return values.astype(pd.CategoricalDtype([*categories, *extra], ordered=dtype == "ordered"))
 
 
-def _is_numeral(dtype: str) -> bool:
-    return dtype.lower().startswith(("int", "uint", "float"))
-
-
 def _cast_ids(values: pd.Series, dtype: str, categories: tuple[Any, ...]) -> pd.Series:
     """A type of numbers that is too narrow for the new ids is widened."""
-    if not _is_numeral(dtype):
+    if not is_number_type(dtype):
         return cast(values, dtype if dtype in ("object", "string", "category", "ordered") else "str", categories)
     with contextlib.suppress(OverflowError, ValueError):
         whole = values.astype("Int64" if values.hasnans or dtype[0].isupper() else "int64")
@@ -225,7 +223,7 @@ class Column:
             return pd.Series(drawn, dtype=object if self.dtype == "object" else None, copy=False)
         made = self.codec.form.make(ids.rng, len(codes), ids.share)
         if len(known):
-            spelt = known.map(names.as_text, na_action="ignore") if _is_numeral(self.dtype) else known
+            spelt = known.map(names.as_text, na_action="ignore") if is_number_type(self.dtype) else known
             made = made.astype(object).where(codes == len(known), spelt.to_numpy().take(codes, mode="clip"))
         return _cast_ids(made, self.dtype, self.categories)
 
@@ -289,7 +287,7 @@ def fit(
             anchoring = {"anchor": anchor, "usual_anchor": usual[anchor], "limits": (0, max(end - start, 0))}
     precision = 2.0**-23 if dtype.lower() == "float32" else 2.0**-52
     codec = numeric.fit(numbers, owner, least, options.modes, options.ranks, options.rng, precision)
-    spelling = amounts.Spelling(described.spelling, described.unit) if described.spelling and not fitted else None
+    spelling = None if fitted else amounts.described(described)
     if not fitted and bool(spelling) == (values.dtype.kind in "iuf"):
         dtype = "str" if spelling else "float64"
     return Column(values.name, dtype, codec, fitted, spelling=spelling, **anchoring)
@@ -309,19 +307,15 @@ def zone_columns(values: pd.Series, owner: Int[np.ndarray, " row"], fitted: Cloc
 
 def from_json(stored: dict[str, Any]) -> Column:
     """The inverse of `dataclasses.asdict`."""
-    fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored["codec"].items()}
-    if "maps" in fields:
-        fields["maps"] = tuple((key, tuple(knots), tuple(positions)) for key, knots, positions in fields["maps"])
+    fields = frozen(stored["codec"])
     if fields.get("form"):
         fields["form"] = identifiers.from_json(fields["form"])
     parts: Any = {
         "codec": Numeric(**fields) if "knots" in fields else Categorical(**fields),
         "clock": stored["clock"] and clock.from_json(stored["clock"]),
-        "categories": tuple(stored["categories"]),
         "spelling": amounts.Spelling(**stored["spelling"]) if stored.get("spelling") else None,
-        **{name: tuple(stored.get(name, ())) for name in ("limits", "depends_on", "periods")},
     }
-    return Column(**stored | parts)
+    return Column(**frozen(stored) | parts)
 
 
 def join(parts: list[Slots], rows: int) -> Slots:

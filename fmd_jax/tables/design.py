@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Float, Int
 
 from fmd_jax.arrays import Leaf
+from fmd_jax.data.json_fields import frozen
 
 # How far back a row can find its twin, or the row of a month ago.
 RECENT = 32
@@ -74,12 +75,9 @@ class Design:
 
 def from_json(stored: dict[str, Any]) -> Design:
     """The inverse of `dataclasses.asdict`."""
-    fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-    ledgers = tuple(
-        Ledger(total, tuple(map(tuple, terms)), by, tuple(negative), from_zero)
-        for total, terms, by, negative, from_zero in stored.get("ledgers", ())
-    )
-    return Design(**fields | {"ledgers": ledgers})
+    fields = frozen(stored)
+    fields["ledgers"] = tuple(map(Ledger._make, fields.get("ledgers", ())))
+    return Design(**fields)
 
 
 class Moment(NamedTuple):

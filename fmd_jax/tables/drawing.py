@@ -193,10 +193,7 @@ def continuation(
         rng, encoding, generators, slots, history.above, Plan(lengths, starts, ends, False, given), known.ticks[last]
     )
     draft.grid = whole = _joined([history, new], [np.arange(history.parents)] * 2, history.parents)
-    old = (
-        np.arange(len(whole.owner)) - (np.cumsum(whole.lengths) - whole.lengths)[whole.owner]
-        < known.lengths[whole.owner]
-    )
+    old = whole.row_numbers < known.lengths[whole.owner]
     draft.fixed.update(dict.fromkeys(whole.below, old))
     _fix_times(encoding, draft)
     wanted = [rule for rule in encoding.rules if rule.table == "child"]

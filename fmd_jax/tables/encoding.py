@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fmd_jax.data import names
+from fmd_jax.data.json_fields import frozen
 from fmd_jax.schema import grid as grids
 from fmd_jax.schema import relational, rules
 from fmd_jax.schema.clock import Clock
@@ -88,14 +89,12 @@ def to_json(encoding: Encoding) -> dict[str, Any]:
 
 def from_json(stored: dict[str, Any]) -> Encoding:
     """A stored encoding."""
-    fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    fields = frozen(stored)
     fields |= {name: tuple(map(columns.from_json, fields[name])) for name in ("parent", "lifted", "child", "keys")}
-    fields["blanks"] = tuple(map(tuple, stored.get("blanks", ())))
     fields["rules"] = tuple(map(rules.from_json, stored.get("rules", ())))
-    fields["calendar"] = tuple(
-        CalendarColumn(**{**c, "seen": tuple(c["seen"]), "values": tuple(c["values"])}) for c in fields["calendar"]
-    )
-    return Encoding(**fields | {"timeline": timelines.from_json(fields["timeline"])})
+    fields["calendar"] = tuple(CalendarColumn(**frozen(column)) for column in fields["calendar"])
+    fields["timeline"] = timelines.from_json(fields["timeline"])
+    return Encoding(**fields)
 
 
 def read(wanted: tuple[Column, ...], frame: pd.DataFrame) -> Cells:

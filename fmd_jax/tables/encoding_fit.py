@@ -42,7 +42,7 @@ def _fit_columns(
 
 def _without_rare_keys(rule: rules.Lookup, grid: Grid, least: int, made_up: int) -> rules.Lookup:
     keys, values = np.array(rule.keys), np.array(rule.values)
-    codes = pd.Index(keys).get_indexer(np.nan_to_num(grid.get(rule.source, rule.table), nan=np.inf))
+    codes = pd.Index(keys).get_indexer(grid.as_keys(rule.source, rule.table))
     kept = rarity.holders(codes, grid.owners(rule.table), len(keys)) >= least
     if grid.fields[rule.source].kind == "label":
         kept &= (keys >= 0) & (keys != made_up)
@@ -131,7 +131,7 @@ def fit(
     grid = encodings.grid_of(encoding, tables)
     kept = _fit_rules(encoding, grid, schema, least)
     # Labels say what kind of row it is, so they come first; a result comes after what it is made of.
-    results = rules.results(rule for rule in kept if not isinstance(rule, rules.Lookup))
+    results = rules.formula_results(kept)
     child.sort(key=lambda c: 1 if c.clock else 2 if c.place in results else c.varies_freely)
     child = [column for column in child if column.roundness_of not in results]
     # The generator adds up running totals itself, by the common map.

@@ -211,12 +211,13 @@ def fit(
     encoded = preparing.encode(rng, encoding, tables)
     if start:
         statistics, design = start.statistics, dataclasses.replace(start.design, first_day=encoding.timeline.first_day)
+        sequences = windows.sequences(statistics, *encoded)
     else:
-        statistics, design = preparing.count(config, encoding, encoded)
+        statistics, design, sequences = preparing.count(config, encoding, encoded)
 
     children, held = encoded.children, _hold_out(rng, encoded.lengths, config.train.validation)
     parent_pool, pool = (np.flatnonzero(~part).astype(np.int32) for part in held)
-    data = Data(statistics, windows.sequences(statistics, *encoded), pool, parent_pool)
+    data = Data(statistics, sequences, pool, parent_pool)
     usual = int(np.quantile(np.repeat(encoded.lengths, encoded.lengths), 0.9))
     steps = usual if usual <= 1.5 * config.train.window else config.train.window
     stretch = max(steps, config.train.window)

@@ -51,7 +51,7 @@ class Draft:
 
 def _look_up(rule: Lookup, draft: Draft) -> None:
     grid, keys, values = draft.grid, np.array(rule.keys), np.array(rule.values)
-    source = np.nan_to_num(grid.get(rule.source, rule.table), nan=np.inf)
+    source = grid.as_keys(rule.source, rule.table)
     order = np.argsort(keys)[: np.isfinite(keys).sum()]
     places = pd.Index(keys).get_indexer(source)
     if grid.fields[rule.source].kind == "number" and len(order) and rule.source != grid.time:
@@ -63,10 +63,10 @@ def _look_up(rule: Lookup, draft: Draft) -> None:
         ranges = 4 * np.count_nonzero(values[order][1:] != values[order][:-1]) < len(known)
         moves = rare & ~(ranges & (values[below] == values[above])) & (rule.source not in draft.computed)
         draft.put(rule.source, rule.table, moves, keys[places])
-    target, right = np.nan_to_num(grid.get(rule.target, rule.table), nan=np.inf), values[places]
+    target, right = grid.as_keys(rule.target, rule.table), values[places]
     draft.put(rule.target, rule.table, (places >= 0) & (target != right), np.where(np.isinf(right), np.nan, right))
     if (left := rule.broken(grid)).any():  # The target was given.
-        target = np.nan_to_num(grid.get(rule.target, rule.table), nan=np.inf)
+        target = grid.as_keys(rule.target, rule.table)
         for value in np.intersect1d(target[left], values):
             picks = draft.rng.choice(keys[values == value], len(target))
             draft.put(rule.source, rule.table, left & (target == value), np.where(np.isinf(picks), np.nan, picks))
@@ -145,14 +145,18 @@ def _carry(rule: Running, draft: Draft) -> None:
     def totals() -> Values:
         return pd.Series(np.where(kept, np.nan_to_num(drawn), rule.change(grid))).groupby(stretch).cumsum().to_numpy()
 
+    running = totals()
     for sign, limit in [*zip((-1, 1), draft.limits.get(rule.target, ()), strict=False)] * 2:
         for name, weight in rule.terms:
-            beyond = pd.Series(np.maximum(sign * (totals() - limit), 0)).groupby(stretch).cummax().to_numpy()
+            if not (sign * (running - limit) > 0).any():
+                break
+            beyond = pd.Series(np.maximum(sign * (running - limit), 0)).groupby(stretch).cummax().to_numpy()
             excess, values = beyond - np.nan_to_num(grid.previous(beyond)), grid.get(name)
             outward = sign * dataclasses.replace(rule, terms=((name, weight),)).change(grid) > 0
             cut = np.sign(values) * np.maximum(np.abs(values) - excess / abs(weight), 0)
             draft.put(name, "child", outward & (excess > 0) & (name not in draft.computed), cut)
-    draft.put(rule.target, "child", ~np.isnan(drawn), totals())
+            running = totals()
+    draft.put(rule.target, "child", ~np.isnan(drawn), running)
 
 
 def _total(rule: Total, draft: Draft) -> None:

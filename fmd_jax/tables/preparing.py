@@ -119,12 +119,12 @@ def _design(config: ConfigDict, encoding: Encoding, statistics: Statistics, data
     )
 
 
-def count(config: ConfigDict, encoding: Encoding, encoded: Encoded) -> tuple[Statistics, Design]:
+def count(config: ConfigDict, encoding: Encoding, encoded: Encoded) -> tuple[Statistics, Design, windows.Sequences]:
     """Unless the likelihood trains, nothing is counted but the scales, so that all must be learnt."""
     likelihood, (lengths, steps, _, parents, children) = config.loss.likelihood > 0, encoded
     alone, owner = np.arange(len(lengths)), np.repeat(np.arange(len(lengths)), lengths)
     first = (np.cumsum(lengths) - lengths)[owner] if config.model.recurrent else np.arange(len(owner))
-    results = rules.results(rule for rule in encoding.rules if not isinstance(rule, rules.Lookup))
+    results = rules.formula_results(encoding.rules)
     parent = counting.vocabulary(encoding.parent_columns, parents, alone, likelihood)
     features = parent.interval.size + len(parent.interval)
     child = counting.vocabulary(encoding.child_columns, children, first, likelihood, features, results)
@@ -150,4 +150,4 @@ def count(config: ConfigDict, encoding: Encoding, encoded: Encoded) -> tuple[Sta
             parent=counting.with_links(parent, parents, alone, np.ones(parents.codes.shape, bool)),
             child=counting.with_links(child, children, first, used, design.season, (parent, data.parents, owner)),
         )
-    return statistics, design
+    return statistics, design, data

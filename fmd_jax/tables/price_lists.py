@@ -49,9 +49,11 @@ def _listed(value: Index, size: Index, owner: Index, least: int) -> Index:
 
 def first_rows_differ(codec: Numeric, values: Values, owner: Index, least: int) -> bool:
     """Whether sequences open with values of their own, as accounts do with a small deposit."""
+    if not codec.step:
+        return False
     modes, first = codec.encode(values, owner)[0], np.diff(owner, prepend=-1) != 0
     rows = np.flatnonzero(modes < codec.intervals)
-    if first[rows].sum() < _LEAST_ROWS or not codec.step:
+    if first[rows].sum() < _LEAST_ROWS:
         return False
     value = _listed(pd.factorize(values[rows])[0], modes[rows], owner[rows], least)
     apart, together = (_held_out_likelihood(value, modes[rows], first[rows] * i, owner[rows] % 2 == 0) for i in (1, 0))
@@ -60,9 +62,11 @@ def first_rows_differ(codec: Numeric, values: Values, owner: Index, least: int) 
 
 def choose(codec: Numeric, values: Values, owner: Index, least: int, candidates: dict[str, Index]) -> tuple[str, ...]:
     """At most two of the `candidates`, whose codes foretell the exact value of a number of known size."""
+    if not codec.step:
+        return ()
     codes, positions = codec.encode(values, owner)
     rows = np.flatnonzero(codes < codec.intervals)[:50_000]
-    if len(rows) < 4 * _LEAST_ROWS or not codec.step:
+    if len(rows) < 4 * _LEAST_ROWS:
         return ()
     # In a smooth series the network knows the size far better, and a change of map would be a jump.
     if np.median(np.abs(np.diff(positions[rows]))) < 0.2:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from fmd_jax.data.json_fields import frozen
 from fmd_jax.schema import clock, description, rarity, rules
 from fmd_jax.schema import grid as grids
 from fmd_jax.schema.clock import Clock
@@ -149,8 +150,7 @@ def from_json(stored: dict[str, Any]) -> Timeline:
     hidden: Any = {
         name: columns.from_json(stored[name]) for name in ("count", "start", "gap", "hour") if stored.get(name)
     }
-    weekdays = tuple(stored.get("weekdays", ()))
-    return Timeline(**stored | hidden | {"clock": clock.from_json(stored["clock"]), "weekdays": weekdays})
+    return Timeline(**frozen(stored) | hidden | {"clock": clock.from_json(stored["clock"])})
 
 
 def regular(grid: Clock, last: int) -> Timeline:
