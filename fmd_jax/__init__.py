@@ -7,6 +7,7 @@ from fmd_jax.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from fmd_jax import config, spectral
+    from fmd_jax.augmenting import Augmenter
     from fmd_jax.evaluation.entry import evaluate, report
     from fmd_jax.fitting import fit_series, fit_tables
     from fmd_jax.loading import load
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Augmenter",
     "InputError",
     "TrainingError",
     "config",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Imported on first use, so that nobody waits for the parts that they do not need.
 _HOMES = {
+    "Augmenter": "augmenting",
     "evaluate": "evaluation.entry",
     "report": "evaluation.entry",
     "fit_series": "fitting",

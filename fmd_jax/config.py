@@ -25,16 +25,16 @@ _CHOICES = {
     "data.decimal": ("", ".", ","),
 }
 _RANGES = {
-    **dict.fromkeys(
-        ("model.window", "model.hop", "model.fft", "model.states", "model.width", "model.depth"), (1, 4096)
-    ),
+    **dict.fromkeys(("model.window", "model.hop", "model.fft"), (0, 4096)),
+    **dict.fromkeys(("model.width", "model.depth"), (1, 4096)),
+    "model.states": (0, 64),
     **dict.fromkeys(("train.batch", "train.critic_batch", "train.window", "sample.steps"), (1, 4096)),
     "model.modes": (1, 32),
     **dict.fromkeys(("data.parents", "data.steps", "data.min_parents"), (1, math.inf)),
     "data.states": (2, 1000),
     "train.validation": (0, 0.9),
     "train.averaging": (0, 0.99999),
-    "model.whitening": (0, 1),
+    **dict.fromkeys(("model.whitening", "sample.strength"), (0, 1)),
     "seed": (0, 2**32 - 1),
 }
 
@@ -48,6 +48,10 @@ def series() -> ConfigDict:
             "data": {
                 **dict.fromkeys(("name", "root", "train", "test", "label", "id", "layout", *_READING), ""),
                 "cut": 0,
+                "stride": 0,
+                "targets": False,
+                "rules": "",
+                "without_rules": "",
                 "keep_strays": False,
             },
             "model": {
@@ -55,30 +59,30 @@ def series() -> ConfigDict:
                 "width": 64,
                 "depth": 4,
                 "whitening": 0.7,
-                "window": 64,
-                "hop": 32,
-                "fft": 64,
-                "states": 8,
+                "window": 0,
+                "hop": 0,
+                "fft": 0,
+                "states": 0,
                 "pca": 0,
                 "masks": True,
                 "markov": True,
                 "diffusion": True,
             },
-            "loss": {"adversarial": 0.01, "spectral": 0.1, "transition": 0.1, "reconstruction": 1.0},
+            "loss": {"adversarial": 0.3, "spectral": 0.0, "transition": 0.0, "reconstruction": 1.0},
             "train": {
                 "steps": 0,
                 "batch": 32,
-                "critic_batch": 16,
+                "critic_batch": 32,
                 "learning_rate": 4e-3,
-                "critic_rate": 1e-3,
-                "final_rate": 0.05,
+                "critic_rate": 2e-3,
+                "final_rate": 0.0,
                 "averaging": 0.995,
                 "n_critic": 1,
-                "n_plain": 31,
+                "n_plain": 32,
                 "validation": 0.0,
                 "allow_copies": False,
             },
-            "sample": {"steps": 10, "length": 0},
+            "sample": {"steps": 10, "length": 0, "strength": 0.0},
         }
     ).lock()
 
@@ -101,7 +105,7 @@ def tables() -> ConfigDict:
                 "states": 7,
             },
             "model": {"width": 48, "modes": 8, "ranks": True, "recurrent": True},
-            "loss": {"likelihood": 1.0, "adversarial": 0.003, "spectral": 0.03, "spectral_kind": "envelope"},
+            "loss": {"likelihood": 1.0, "adversarial": 0.0, "spectral": 0.0, "spectral_kind": "envelope"},
             "train": {
                 "steps": 0,
                 "batch": 32,
@@ -198,7 +202,7 @@ def paper_series() -> ConfigDict:
     return override(
         series(),
         {
-            "model": {"denoiser": "paper", "whitening": 0, "hop": 16, "fft": 256, "pca": 32},
+            "model": {"denoiser": "paper", "whitening": 0, "window": 64, "hop": 16, "fft": 256, "states": 8, "pca": 32},
             "loss": {"adversarial": 1, "spectral": 1, "transition": 0.1, "reconstruction": 1},
             "train": {
                 "steps": 5000,
@@ -211,7 +215,7 @@ def paper_series() -> ConfigDict:
                 "n_plain": 0,
                 "validation": 0.2,
             },
-            "sample.steps": 50,
+            "sample": {"steps": 50, "strength": 0.5},
         },
     )
 

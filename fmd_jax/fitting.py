@@ -36,7 +36,8 @@ def guarded_fit(
     from fmd_jax.evaluation import selection
     from fmd_jax.series.fit import fit
 
-    select = functools.partial(selection.reviewer, allow_copies=config.train.allow_copies, watch=watch)
+    close = config.train.allow_copies or config.sample.strength > 0  # Variations are meant to be.
+    select = functools.partial(selection.reviewer, allow_copies=close, watch=watch)
     return fit(source, config, select, parts, checkpoints)
 
 
@@ -48,6 +49,7 @@ def fit_series(
     steps: int | None = None,
     config: configs.ConfigLike = None,
     schema: SchemaLike = None,
+    covariates: Any = None,
     denoiser: nn.Module | None = None,
     optimiser: optax.GradientTransformation | None = None,
     losses: Mapping[str, Loss] | None = None,
@@ -58,22 +60,24 @@ def fit_series(
     Args:
       x: (cases, time) or (cases, time, channels) as an array, a list of series of unequal lengths, a table or a
         file. NaN is a missing value. With `config.data.cut`, one recording (time[, channels]).
-      y: a label for each series, or None.
+      y: a label or a numeric target for each series, a label for each step of a recording, or None.
       seed: overrides `config.seed`.
       steps: overrides `config.train.steps`.
       config: a config, the name of a bundled one, or changes such as {"model.states": 4}.
       schema: an edited result of `infer_schema`, or its file.
+      covariates: numbers that the series depend on: (cases, k), or (cases, time, k) by step.
       denoiser: a Flax module, `(noisy, level, condition) -> velocity`, in place of the recipe's.
-      optimiser: in place of Adam and its schedule. Each phase keeps its own state of it.
+      optimiser: in place of the recipe's and its schedule. Each phase keeps its own state of it.
       losses: more losses by name, each `(fake, real) -> number` on normalised (batch, time, channel) series.
       start: a model whose networks, states and classes are trained further on these series.
     """
-    from fmd_jax.schema import series_files, series_options
+    from fmd_jax.schema import series_files, series_options, series_rules
     from fmd_jax.series.model import SeriesModel
 
     parts = choices.checked(denoiser, optimiser, losses, start, SeriesModel)
     settings = _settings(configs.series(), start, config, seed, steps)
-    return guarded_fit(series_files.from_user(x, y, series_options.of(settings.data, schema)), settings, parts)
+    source = series_files.from_user(x, y, series_options.of(settings.data, schema), covariates=covariates)
+    return guarded_fit(series_rules.settle(source, settings.data, schema), settings, parts)
 
 
 def fit_tables(

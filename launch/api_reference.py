@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SHOWN = {
     "fitting": "fit_series fit_tables",
     "loading": "",
+    "augmenting": "",
     "schema.entry": "",
     "schema.series_files": "read_series",
     "schema.typed_tables": "read_table",
@@ -17,13 +18,14 @@ SHOWN = {
     "series.model": "SeriesModel",
     "tables.model": "TableModel",
     **{f"series.{name}": "" for name in ("states", "diffusion", "generator")},
+    "series.regimes": "Regimes",
     "series.losses": "reconstruction_error spectral_loss transition_loss",
-    "training.loop": "Phase Review train",
+    "training.loop": "Phase Review Until train",
     "training.updates": "State Rates adam generator_step",
     "training.wgan": "",
     **{
         f"spectral.{name}": ""
-        for name in ("windows", "masks", "density", "envelopes", "divergence", "analysis", "chains")
+        for name in ("windows", "masks", "lapped", "density", "envelopes", "divergence", "analysis", "chains")
     },
 }
 

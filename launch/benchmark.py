@@ -116,7 +116,7 @@ def matmul(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         layers = [
             layer
             for name, layer in model.params["denoiser"].items()
-            if name.startswith(("patches", "mix", "merge", "out"))
+            if name.startswith(("patches", "mix_", "merge_", "out"))
         ]
         patches = -(-x.shape[1] // model.design.denoiser.patch)
         batch = min(32, MOST_PATCHES_IN_A_BATCH // patches)

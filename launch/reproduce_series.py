@@ -26,7 +26,13 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "full": {},
     "NoMask": {"model.masks": False},
     "NoMarkov": {"model.markov": False},
-    "NoDiff": {"model.diffusion": False, "loss.reconstruction": 0, "loss.adversarial": 1, "train.n_plain": 0},
+    "NoDiff": {
+        "model.diffusion": False,
+        "loss.reconstruction": 0,
+        "loss.adversarial": 1,
+        "train.n_plain": 0,
+        "sample.strength": 0,
+    },
     "NoAdv": {"loss.adversarial": 0},
 }
 SWEEPS = {"model.states": (2, 4, 6, 8, 10, 12), "loss.transition": (0.001, 0.01, 0.05, 0.1, 0.2, 0.5)}
@@ -51,6 +57,10 @@ class Study:
             self.flags.out, f"{self.name}-references", configs.series(), lambda _: self.scorer.references
         )[0]
 
+    def scores(self, x: np.ndarray, y: np.ndarray | None) -> Result:
+        """Of samples."""
+        return self.scorer.score(self.scorer.prepare(SeriesSet(x[..., None], y)))
+
     def run(self, settings: str, changes: dict[str, Any], seed: int, watched: bool = False) -> tuple[Result, Path]:
         """Train, sample and score. A `watched` run is scored during training too."""
         base = configs.paper_series() if settings == "paper" else configs.series()
@@ -66,20 +76,29 @@ class Study:
             started = time.perf_counter()
             model = fitting.guarded_fit(self.job.data, config, Choices(), watch=watch if watched else None)
             seconds, (x, y) = time.perf_counter() - started, model.sample(SAMPLES, seed)
+            found = {"seconds": seconds}
+            if config.sample.strength:
+                found |= {f"noise {name}": score for name, score in self.scores(x, y).items()}
+                sources = self.job.train.take(
+                    np.resize(np.random.default_rng(0).permutation(len(self.job.train.values)), SAMPLES)
+                )
+                x, y = model.vary(sources.values[..., 0], sources.labels, config.sample.strength, seed)
             model.save(folder / "model")
             np.savez(folder / "samples.npz", X=x.astype(np.float32), y=np.asarray(y))
-            return self.scorer.score(self.scorer.prepare(SeriesSet(x[..., None], y))) | {"seconds": seconds}
+            return self.scores(x, y) | found
 
         return studies.cell(self.flags.out, self.name + "-watched" * watched, config, compute)
 
-    def over_seeds(self, settings: str, changes: dict[str, Any]) -> dict[str, list[float]]:
-        """Each metric for each seed."""
+    def over_seeds(self, settings: str, changes: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
+        """Each metric for each seed; with the `prefix` "noise ", of samples from pure noise where others are scored."""
         results = [self.run(settings, changes, seed)[0] for seed in range(self.flags.seeds)]
-        return {metric: [result[metric] for result in results] for metric in METRICS}
+        return {metric: [result.get(prefix + metric) for result in results] for metric in METRICS}
 
     def rows(self, settings: str, variants: dict[str, dict[str, Any]]) -> list[list[str]]:
         """A table row for each variant, then for each reference."""
         found = {name: self.over_seeds(settings, changes) for name, changes in variants.items()}
+        if "paper" in variants:
+            found = {"from noised series": found["paper"], "from pure noise": self.over_seeds(settings, {}, "noise ")}
         found |= {name: {metric: [scores[metric]] for metric in METRICS} for name, scores in self.references().items()}
         return [[self.job.name, name, *map(studies.summary, scores.values())] for name, scores in found.items()]
 
@@ -115,7 +134,7 @@ def draw_figures(study: Study, settings: str, path: Path) -> None:
         row[0].set_title(f"{study.job.name}, class {scorer.classes[code]}")
         row[1].plot(real - nearest, color=figures.OTHER)
         row[1].set_title("residual")
-        series_figures.state_strip(row[2], model.state_paths(nearest[None]), len(real))
+        series_figures.state_strip(row[2], model.state_paths(nearest[None]), len(real), model.design.states)
         row[2].set(title="states of the sample", yticks=[])
     axes[0, 0].legend()
     points = TSNE(random_state=0).fit_transform(np.concatenate([scorer.embed(scorer.test), scorer.embed(samples)]))

@@ -22,7 +22,7 @@ FLOW = [
     "series tables",
     "migrations evaluation",
     "fitting loading",
-    "jobs",
+    "jobs augmenting",
     "main",
 ]
 

@@ -8,9 +8,9 @@ from pandas.testing import assert_frame_equal
 
 import fmd_jax
 from fmd_jax import InputError
-from fmd_jax.schema import rule_text, rules
+from fmd_jax.schema import keeping, rule_text, rules
 from fmd_jax.schema.grid import Field, Grid
-from fmd_jax.tables import counting, keeping
+from fmd_jax.tables import counting
 
 QUICK = {"loss.adversarial": 0, "loss.spectral": 0}
 LAND = dict(zip("abcdefghijkl", "XXXYYYZZZWWW", strict=True))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fmd_jax import config
 from fmd_jax.series import basis, diffusion, examples, fit, losses, recipes, states, units
+from fmd_jax.training import parameters
 
 KEY = jax.random.key(0)
 
@@ -24,10 +25,24 @@ def test_conditioning_equals_the_gaussian_formula():
     covariance, known = cosines * power @ cosines.T, (np.arange(20) < 7) | (np.arange(20) > 11)
     y = np.sin(np.arange(20) / 3)
     expected = covariance[:, known] @ np.linalg.solve(covariance[known][:, known], y[known])
-    found = basis.condition(
-        jnp.zeros((1, 20, 1)), jnp.array(y)[None, :, None], jnp.array(known)[None, :, None], jnp.array(power)[:, None]
-    )
+    flat = basis.identity(20, 1)._replace(power=jnp.array(power)[:, None])
+    found = basis.condition(jnp.zeros((1, 20, 1)), jnp.array(y)[None, :, None], jnp.array(known)[None, :, None], flat)
     assert_allclose(found[0, :, 0], expected, atol=5e-3)
+
+
+def test_channels_are_unmixed_and_a_missing_one_follows_the_others():
+    rng = np.random.default_rng(0)
+    sources = np.stack([rng.normal(size=(300, 20)).cumsum(1) / 3, 0.1 * rng.normal(size=(300, 20))], -1)
+    x = (sources @ [[1, 1], [1, -1]]).astype("f")
+    flat = basis.fit(x, False)
+    parts = basis.components(flat, x)
+    assert_allclose(np.abs(np.corrcoef(parts.reshape(-1, 2).T, sources.reshape(-1, 2).T)[:2, 2:]), np.eye(2), atol=0.03)
+    assert_allclose(basis.decode(flat, basis.encode(flat, x)), x, atol=1e-4)
+    known = np.broadcast_to([True, False], x.shape)
+    found = basis.condition(jnp.zeros(x.shape), x, known, flat)
+    # Copying the other channel would err by 0.2.
+    assert np.std(found[..., 1] - x[..., 1]) < 0.2
+    assert_array_equal(basis.fit(rng.normal(size=(300, 20, 3)).astype("f"), False).unmix, np.eye(3))
 
 
 def test_alignment_tells_fixed_from_random_phase():
@@ -85,7 +100,9 @@ def test_states_follow_classes_and_paths_follow_chains():
     assert_array_equal(fitted.masks[:, :, 0].argmax(1), [6, 2])
     chain = jnp.array([[0.9, 0.1], [0.4, 0.6]])
     drawn = states.sample_paths(
-        fitted._replace(chain=chain[None, None]), jnp.zeros(500, int), jax.random.uniform(KEY, (500, 100))
+        fitted._replace(chain=fitted.chain._replace(moves=chain[None, None, None, None])),
+        jnp.zeros(500, int),
+        jax.random.uniform(KEY, (500, 100)),
     )
     assert_allclose(states.transition_matrix(jax.nn.one_hot(drawn, 2)), chain, atol=0.02)
 
@@ -94,14 +111,13 @@ def test_states_follow_classes_and_paths_follow_chains():
 def test_each_loss_reaches_the_generator(base):
     x, y = waves(8, 130)
     x, codes, model = ((x[..., None] - 100) / 7).astype("f"), (y == "slow").astype(np.int32), base().model
-    design, train = (
-        recipes.design(model, x.shape, 2, True, False, None),
-        examples.Signals(x=x, known=np.ones(x.shape, bool), codes=codes, lengths=np.full(8, 130)),
-    )
-    process = examples.fit_process(0, model, design, train)
+    train = examples.Signals(x=x, known=np.ones(x.shape, bool), codes=codes, lengths=np.full(8, 130))
+    process, windowing = examples.fit_process(0, config.override(base(), {"model.states": 3}).model, train, 2, True)
+    design = recipes.design(model, x.shape, recipes.Sizes(2, 3, windowing, True, False), None)
     encoded = examples.encoded(design, process, train)
     data, task = jax.tree.map(jnp.asarray, losses.Data(process, encoded)), losses.SeriesTask(design)
-    params, critic = fit._starting_parameters(np.random.default_rng(0), design, encoded)
+    params = fit._starting_parameters(np.random.default_rng(0), design, encoded)
+    critic = parameters.initial(np.random.default_rng(0), losses.critic_of(design), x, codes)
 
     def four_losses(params):
         contest = task.generate(data, params, task.draw(KEY, data, 8))
@@ -110,7 +126,7 @@ def test_each_loss_reaches_the_generator(base):
     gradients = jax.jit(jax.jacrev(four_losses))(params)
     assert set(gradients) == {"reconstruction", "spectral", "transition", "adversarial"}
     for name, gradient in gradients.items():
-        for part in ["denoiser"] if name == "reconstruction" else params:
+        for part in params:
             assert 1e-6 < sum(np.abs(leaf).sum() for leaf in jax.tree.leaves(gradient[part])) < np.inf, (name, part)
 
 
@@ -140,4 +156,10 @@ def test_units_round_trip_and_keep_what_the_data_obeys():
 
 def test_validation_is_stratified_and_spares_small_classes():
     codes = np.repeat([0, 1, 2], [50, 3, 2])
-    assert np.bincount(codes, examples.hold_out(np.random.default_rng(0), codes, 0.2)).tolist() == [10, 1, 0]
+    assert np.bincount(codes, examples.hold_out(np.random.default_rng(0), codes, 0.2)[0]).tolist() == [10, 1, 0]
+
+
+def test_overlapping_windows_are_held_out_in_blocks_that_share_no_step():
+    held, kept = examples.hold_out(np.random.default_rng(0), np.zeros(1000, int), 0.2, overlap=23)
+    assert (held.sum(), kept.sum()) == pytest.approx((200, 640), abs=5)
+    assert np.abs(np.flatnonzero(held)[:, None] - np.flatnonzero(kept)).min() == 24

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from fmd_jax.data import names
 from fmd_jax.errors import InputError, check_limit, listing
 
+MOST_WINDOWED_VALUES = 8_000_000
 _AXES = (
     "series are (cases, time) or (cases, time, channels); "
     "pass aeon's channels-first arrays as x.transpose(0, 2, 1), and its lists as [case.T for case in x]"
@@ -17,10 +18,21 @@ _AXES = (
 
 
 class SeriesSet(NamedTuple):
-    """NaN marks missing values and the padding after a series' last step. `labels` is None if there are none."""
+    """NaN marks missing values and the padding after a series' last step. Other fields may be None.
+
+    `labels` are classes, and `targets` numbers in their place. Before a recording is cut, it may have a label for
+    each step. `covariates` have one step if they hold for a whole series.
+    """
 
     values: Float[np.ndarray, "case time channel"]
     labels: np.ndarray | None
+    targets: Float[np.ndarray, " case"] | None = None
+    covariates: Float[np.ndarray, "case #time covariate"] | None = None
+
+    @property
+    def y(self) -> np.ndarray | None:
+        """The labels or the targets."""
+        return self.labels if self.targets is None else self.targets
 
     @property
     def lengths(self) -> Int[np.ndarray, " case"]:
@@ -30,7 +42,7 @@ class SeriesSet(NamedTuple):
 
     def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " case"]) -> "SeriesSet":
         """Some of the cases."""
-        return SeriesSet(self.values[rows], None if self.labels is None else self.labels[rows])
+        return SeriesSet(self.values[rows], *(None if part is None else part[rows] for part in self[1:]))  # type: ignore[index]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,10 +104,15 @@ def pad(cases: list[Float[np.ndarray, "_ channel"]]) -> Float[np.ndarray, "case 
     return values
 
 
-def _labels(y: Any, count: int) -> np.ndarray | None:
+def _labels(y: Any, count: int, steps: int = 0) -> np.ndarray | None:
+    """One for each series or, where recordings have so many `steps`, one for each of those."""
     if y is None:
         return None
+    if steps and isinstance(y, list) and len(y) == count and np.ndim(y[0]) == 1 and len(y[0]) > 1:
+        y = [np.pad(np.asarray(own), (0, max(steps - len(own), 0)), "edge") for own in y]
     labels = np.asarray(y)
+    if steps > 1 and labels.size == count * steps and (count == 1 or labels.shape == (count, steps)):
+        return np.reshape(_labels(labels.ravel(), labels.size), (count, steps))  # type: ignore[arg-type]
     labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
     if labels.shape != (count,):
         raise InputError(f"there are {count} series but y has shape {labels.shape}; give one label for each series")
@@ -106,6 +123,34 @@ def _labels(y: Any, count: int) -> np.ndarray | None:
         )
     labels = np.array(labels.tolist()) if labels.dtype == object else labels
     return labels if labels.dtype.kind in "biufU" else labels.astype(str)
+
+
+def as_covariates(given: Any, cases: int, steps: int) -> Float[np.ndarray, "case #time covariate"]:
+    """From (cases[, k]), (cases, time, k), a list of (time, k) or, for one series, (time[, k])."""
+    if isinstance(given, list | tuple) and len(given) and np.ndim(given[0]) == 2:
+        given = np.nan_to_num(pad([_numbers(case, "covariates") for case in given]), posinf=np.inf, neginf=-np.inf)
+    array = _numbers(given, "covariates").astype(float)
+    found = array.reshape(len(array), 1, -1) if array.ndim in (1, 2) and array.size else array
+    found = found.swapaxes(0, 1) if cases == 1 and array.ndim in (1, 2) and len(array) == steps else found
+    if found.ndim != 3 or len(found) != cases or found.shape[1] not in (1, steps) or not found.size:
+        raise InputError(f"covariates has shape {array.shape}; give ({cases}, k), or ({cases}, {steps}, k) by step")
+    if not np.isfinite(found).all():
+        raise InputError(
+            f"series {np.argwhere(~np.isfinite(found))[0, 0] + 1} has an empty or infinite covariate; fill it"
+        )
+    check_limit("channels", found.shape[2], "give fewer covariates")
+    return found
+
+
+def with_targets(series: SeriesSet, declared: bool) -> SeriesSet:
+    """With its labels as targets, if that is `declared` or they are fractions of which most differ."""
+    labels = series.labels
+    if labels is None or not (
+        declared
+        or (labels.dtype.kind == "f" and (labels % 1).any() and len(np.unique(labels)) > max(labels.size / 2, 12))
+    ):
+        return series
+    return series._replace(labels=None, targets=as_covariates(labels, len(labels), 1).ravel())
 
 
 def as_series(x: Any, y: Any = None, recording: bool = False, cut: int = 0) -> tuple[SeriesSet, Form]:
@@ -138,32 +183,67 @@ def as_series(x: Any, y: Any = None, recording: bool = False, cut: int = 0) -> t
         raise InputError(
             f"series {case} is infinite at step {step}; replace infinities by numbers, or by NaN for a gap"
         )
-    return SeriesSet(values, _labels(y, len(values))), Form(flat, ragged, dtype.name)
+    return SeriesSet(values, _labels(y, len(values), values.shape[1] * bool(cut or recording))), Form(
+        flat, ragged, dtype.name
+    )
 
 
-def cut(series: SeriesSet, length: int) -> SeriesSet:
-    """Recordings as consecutive cases of `length` steps; a last one is aligned to the end if steps remain."""
-    pieces = []
-    for case, total in enumerate(series.lengths):
-        if total < length:
-            raise InputError(f"recording {case + 1} has {total} steps, fewer than config.data.cut={length}; lower it")
-        pieces += [(case, start) for start in [*range(0, total - length, length), total - length]]
-    cases, starts = np.array(pieces).T
-    values = series.values[cases[:, None], starts[:, None] + np.arange(length)]
-    pieced = SeriesSet(values, None if series.labels is None else series.labels[cases])
-    return pieced.take(pieced.lengths > 0)
+def _commonest(labels: np.ndarray) -> np.ndarray:
+    """Of each row; of two as common, the one that is first in order."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    ordered = np.sort(codes.reshape(labels.shape), 1)
+    places = np.arange(ordered.shape[1])
+    run = places - np.maximum.accumulate(places * (np.diff(ordered, prepend=-1) != 0), 1)
+    return classes[ordered[np.arange(len(ordered)), run.argmax(1)]]
 
 
-def checked(series: SeriesSet, cut_length: int = 0) -> SeriesSet:
+def cut(series: SeriesSet, length: int, stride: int = 0) -> SeriesSet:
+    """Windows of `length` steps, one every `stride` or else end to end; a last one is aligned to the end.
+
+    Where they would take more than `MOST_WINDOWED_VALUES`, the stride grows, but they overlap at least fourfold.
+    A window has the label of most of its steps.
+    """
+    totals, channels = series.lengths, series.values.shape[2]
+    if totals.min() < length:
+        raise InputError(
+            f"recording {totals.argmin() + 1} has {totals.min()} steps, fewer than config.data.cut={length}; lower it"
+        )
+    # An odd stride does not keep landing on one phase of a cycle.
+    affordable = min(int(totals.sum()) * length * channels // MOST_WINDOWED_VALUES, length // 4) | 1
+    stride = max(stride or length, affordable)
+    each = [np.append(np.arange(0, total - length, stride), total - length) for total in totals]
+    cases, steps = (
+        np.repeat(np.arange(len(each)), list(map(len, each))),
+        np.concatenate(each)[:, None] + np.arange(length),
+    )
+    _, labels, targets, covariates = series
+
+    def windows(part: Any) -> Any:
+        return part if part is None else part[cases[:, None], steps] if part.ndim > 1 < part.shape[1] else part[cases]
+
+    labels = _commonest(windows(labels)) if labels is not None and labels.ndim > 1 else windows(labels)
+    pieced = SeriesSet(windows(series.values), labels, windows(targets), windows(covariates))
+    return pieced if pieced.lengths.all() else pieced.take(pieced.lengths > 0)
+
+
+def apart(series: SeriesSet, length: int, stride: int) -> SeriesSet:
+    """Of the windows that were cut with this `length` and `stride`, some that do not overlap."""
+    return series.take(np.arange(0, len(series.values), -(-length // stride))) if length and stride else series
+
+
+def checked(series: SeriesSet, cut_length: int = 0, stride: int = 0) -> SeriesSet:
     """Series fit to learn from: cut if asked, without idle padding, within the limits, none empty."""
-    series = cut(series, cut_length) if cut_length else series
+    if stride and not cut_length:
+        raise InputError("config.data.stride is the distance between windows; set config.data.cut to their length")
+    series = cut(series, cut_length, stride) if cut_length else series
     lengths = series.lengths
     if not lengths.all():
         raise InputError(f"series {lengths.argmin() + 1} has no values at all; drop it")
     if (unknown := np.isnan(series.values).all((0, 1))).any():
         raise InputError(f"channel {unknown.argmax() + 1} has no values in any series; drop it")
     check_size(len(lengths), int(lengths.max()), series.values.shape[2])
-    return SeriesSet(series.values[:, : lengths.max()], series.labels)
+    covariates = None if series.covariates is None else series.covariates[:, : lengths.max()]
+    return series._replace(values=series.values[:, : lengths.max()], covariates=covariates)
 
 
 def class_codes(labels: Any, classes: np.ndarray) -> Int[np.ndarray, " case"]:

@@ -39,7 +39,7 @@ def _arff_name(label: Any) -> str:
     return f"'{label}'" if re.search(r"[\s,{}%]", str(label)) else str(label)
 
 
-def _ts_header(steps: int, channels: int, classes: tuple[Any, ...] | None, ragged: bool) -> list[str]:
+def _ts_header(steps: int, channels: int, classes: tuple[Any, ...] | None, ragged: bool, targets: bool) -> list[str]:
     return [
         "@problemName samples",
         "@timeStamps false",
@@ -48,16 +48,24 @@ def _ts_header(steps: int, channels: int, classes: tuple[Any, ...] | None, ragge
         *[f"@dimensions {channels}"] * (channels > 1),
         f"@equalLength {str(not ragged).lower()}",
         *[f"@seriesLength {steps}"] * (not ragged),
-        f"@classLabel true {' '.join(map(str, classes))}" if classes else "@classLabel false",
+        f"@classLabel true {' '.join(map(str, classes))}"
+        if classes
+        else "@targetLabel true"
+        if targets
+        else "@classLabel false",
         "@data",
     ]
 
 
-def _arff_header(steps: int, relational: bool, classes: tuple[Any, ...] | None) -> list[str]:
+def _arff_header(steps: int, relational: bool, classes: tuple[Any, ...] | None, targets: bool) -> list[str]:
     attributes = [f"@attribute att{i + 1} numeric" for i in range(steps)]
     if relational:
         attributes = ["@attribute channels relational", *attributes, "@end channels"]
-    target = [f"@attribute target {{{','.join(map(_arff_name, classes))}}}"] if classes else []
+    target = (
+        [f"@attribute target {{{','.join(map(_arff_name, classes))}}}"]
+        if classes
+        else ["@attribute target numeric"] * targets
+    )
     return ["@relation samples", *attributes, *target, "@data"]
 
 
@@ -86,10 +94,13 @@ def write(
         for i, block in enumerate(blocks):
             _, steps, channels = block.values.shape
             if layout["format"] == "ts":
-                header, lines = _ts_header(steps, channels, classes, ragged), _lines(block, ",", ":", "?", padded=False)
+                header, lines = (
+                    _ts_header(steps, channels, classes, ragged, block.labels is not None),
+                    _lines(block, ",", ":", "?", padded=False),
+                )
             elif layout["format"] == "arff":
                 header, lines = (
-                    _arff_header(steps, layout["relational"], classes),
+                    _arff_header(steps, layout["relational"], classes, block.labels is not None),
                     _lines(block, ",", "\\n", "?", padded=True),
                 )
                 lines = [f"'{line}'" for line in lines] if layout["relational"] else lines

@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from fmd_jax.evaluation.verdicts import GOOD, UNKNOWN, Evidence, graded, worst_first
-from fmd_jax.schema import rarity, rule_finding
+from fmd_jax.schema import rarity, rule_finding, rules
 from fmd_jax.schema.grid import Field, Grid, Index, Values
 
 MOST_LABELS = 12
@@ -130,9 +130,7 @@ def validity(real: Grid, test: Grid | None, ours: Grid) -> tuple[list[Evidence],
         # A rule that so many real parents kept may still fail for a few more.
         allowed = rule_finding.STRAY_SHARE + 3 / len(real.owners(rule.table)) + 2 * variance**0.5
         reason = f"{share:.1%} of {'parents' if rule.table == 'parent' else 'rows'} break the rule “{rule}”."
-        evidence.append(
-            graded(share - allowed, (0.001, 0.01), reason, *(name for name in real.fields if name in str(rule)))
-        )
+        evidence.append(graded(share - allowed, (0.001, 0.01), reason, *rules.columns_of(rule)))
         worst = max(worst, share)
     kept = Evidence(GOOD, f"All {len(found)} rule(s) of the real data hold, but for a stray few rows.", 2.0)
     return evidence + [kept] * all(each.grade == GOOD for each in evidence), worst

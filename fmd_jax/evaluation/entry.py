@@ -24,7 +24,7 @@ def _series(real: Any, samples: Any, test: Any, data: ConfigDict, schema: descri
     others = series_options.of(data).reading_like(train.schema)
     unseen = None if test is None else read(test, others).series
     return series_assessment.assess(
-        train.series, train.schema, read(samples, others._replace(cut=0)).series, unseen, data.cut > 0
+        train.series, train.schema, read(samples, others.uncut()).series, unseen, data.cut, data.stride
     )
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import threadpoolctl
 
+from fmd_jax.data import series_set
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.evaluation import columns, detector, novelty, privacy, series_features, verdicts
 from fmd_jax.evaluation.assessment import Assessment, Scores, side_by_side
@@ -19,14 +20,6 @@ from fmd_jax.schema.description import Schema
 BLOCKS = 12
 MOST_STEPS = 200_000
 Part = tuple[list[Evidence], Scores, Scores]
-
-
-def channel_names(schema: Schema | None, count: int) -> list[str]:
-    """The names of the schema's channels, or else their numbers."""
-    named = list(map(str, schema.with_role("series", "channel"))) if schema else []
-    if len(named) == count and named != ["channel 1"]:
-        return named
-    return ["the series"] if count == 1 else [f"channel {i + 1}" for i in range(count)]
 
 
 def _realistic(scorer: Scorer, ours: Prepared, channels: list[str], in_time: bool) -> Part:
@@ -121,18 +114,21 @@ def _varied(scores: Scores, count: int) -> list[Evidence]:
 
 
 def assess(
-    train: SeriesSet, schema: Schema | None, samples: SeriesSet, test: SeriesSet | None = None, in_time: bool = False
+    train: SeriesSet, schema: Schema, samples: SeriesSet, test: SeriesSet | None = None, cut: int = 0, stride: int = 0
 ) -> Assessment:
-    """Judge `samples` against the training set, which is consecutive pieces of recordings if `in_time`."""
+    """Judge `samples` against the training set, which is windows of recordings if they were `cut`."""
     train, test = outliers.without_strays(train), test and outliers.without_strays(test)
-    channels, scorer = channel_names(schema, train.values.shape[2]), Scorer(train, test)
+    channels, scorer = schema.channels(train.values.shape[2]), Scorer(train, test)
+    channels = ["the series"] if channels == ["channel 1"] else channels
     ours, most = scorer.prepare(samples), max(MOST_STEPS // train.values[0].size, 60)
     with ThreadPoolExecutor(2) as pool, threadpoolctl.threadpool_limits(1):  # The networks train while the trees grow.
         scored, referred = pool.submit(scorer.score, ours), pool.submit(lambda: scorer.references)
         first = np.nan_to_num(train.values[:21])
-        in_time = in_time or (len(first) > 2 and novelty.overlap(first[:-1], first[1:]).mean() > 0.5)
+        in_time = cut or (len(first) > 2 and novelty.overlap(first[:-1], first[1:]).mean() > 0.5)
         evidence, found, usual = _realistic(scorer, ours, channels, bool(in_time))
-        real = grids.of_series(train.take(scorer.order[:most]), channels)
+        # A row that several windows share would vouch for itself.
+        once = series_set.apart(train, cut, stride)
+        real = grids.of_series(once.take(np.random.default_rng(0).permutation(len(once.values))[:most]), channels)
         grid = grids.of_series(samples.take(np.arange(len(samples.values))[:most]), channels, real)
         unseen = test and grids.of_series(test.take(np.arange(len(test.values))[:most]), channels, real)
         valid, found["broken_rules"] = columns.validity(real, unseen, grid)

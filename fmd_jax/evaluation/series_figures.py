@@ -1,9 +1,12 @@
 """The figures of a report on series."""
 
+import itertools
 import warnings
+from typing import Any
 
+import matplotlib
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 
 from fmd_jax.evaluation import figures, series_features, table_metrics
@@ -149,28 +152,47 @@ def sections(
     ]
 
 
-def state_strip(axes: Axes, paths: Int[np.ndarray, "case windows"], steps: int) -> None:
+def _palette(states: int) -> Any:
+    return matplotlib.colormaps["tab20" if states > 10 else "tab10"]
+
+
+def state_strip(axes: Axes, paths: Int[np.ndarray, "case windows"], steps: int, states: int) -> None:
     """One row of coloured states for each series."""
-    colours, count = ("tab20", 20) if paths.max() > 9 else ("tab10", 10)
     axes.imshow(
-        paths,
-        colours,
+        paths % _palette(states).N,
+        _palette(states),
         aspect="auto",
         interpolation="none",
         vmin=-0.5,
-        vmax=count - 0.5,
+        vmax=_palette(states).N - 0.5,
         extent=(0, steps, len(paths), 0),
     )
 
 
-def states(real: Int[np.ndarray, "case windows"], ours: Int[np.ndarray, "case windows"], steps: int) -> Section:
-    """How often each latent state occurs, and the paths of some samples."""
-    section, labels = (
-        Section("Latent states", ["A state is a kind of spectrum that a window may have."], []),
-        tuple(f"state {i}" for i in range(99)),
-    )
+def states(
+    real: Int[np.ndarray, "case windows"],
+    ours: Int[np.ndarray, "case windows"],
+    steps: int,
+    power: Float[np.ndarray, "state bin channel"],
+    moves: Float[np.ndarray, "state state"],
+) -> Section:
+    """Each latent state's spectrum, the moves between them, how often each occurs, and the paths of some samples."""
+    section, count = Section("Latent states", ["A state is a kind of spectrum that a window may have."], []), len(power)
+    if count == 1:
+        return section._replace(text=[*section.text, "This model has one: more did not help on held-out series."])
+    with section.figure("log10 power of each state", "frequency (cycles per step)") as axes:
+        for spectrum, colour in zip(power, itertools.cycle(_palette(count).colors)):
+            axes.plot(np.linspace(0, 0.5, len(spectrum)), np.log10(spectrum + 1e-20).mean(1), color=colour, linewidth=1)
+    with section.figure("chance of the next state, given the one at the left", "") as axes:
+        axes.imshow(np.sqrt(moves), "Blues", aspect="auto", interpolation="none", vmin=0, vmax=1.5)
+        axes.set(xticks=range(count), yticks=range(count))
+        for label, colour in zip(axes.get_yticklabels(), itertools.cycle(_palette(count).colors)):
+            label.set(color=colour, fontweight="bold")
+        for now, following in np.argwhere(moves >= 0.005) if count <= 12 else ():
+            axes.text(following, now, f"{moves[now, following]:.0%}", ha="center", va="center", fontsize=7)
     sides = [Side(paths.ravel() * 1.0, np.repeat(np.arange(len(paths)), paths.shape[1])) for paths in (real, ours)]
+    labels = tuple(f"state {i}" for i in range(count))
     figures.distribution(section, "share of windows", Field("label", 1, labels), sides, LEAST_SERIES)
     with section.figure("paths of samples, a row each", "step") as axes:
-        state_strip(axes, ours[:24], steps)
+        state_strip(axes, ours[:24], steps, count)
     return section

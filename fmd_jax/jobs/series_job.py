@@ -11,8 +11,8 @@ from fmd_jax import fitting
 from fmd_jax.data import outputs, series_set, ucr
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.errors import InputError
-from fmd_jax.schema import series_files, series_options
-from fmd_jax.series.model import SeriesModel
+from fmd_jax.schema import series_files, series_options, series_rules
+from fmd_jax.series.model import VALUES_PER_BLOCK, SeriesModel
 from fmd_jax.training.choices import Choices
 
 if TYPE_CHECKING:
@@ -33,8 +33,9 @@ class Job:
         self.inputs = [Path(path).expanduser() for path in (train, data.test or test) if path]
         self.name = self.inputs[0].name.split(".")[0] if data.train else data.name
         self.data = series_files.read(self.inputs[0], series_options.of(data), answered=False)
+        self.data = series_rules.settle(self.data, data)
         self.train, self.schema = self.data.series, self.data.schema
-        self.test = self._read(self.inputs[1], data.cut) if self.inputs[1:] else None
+        self.test = self._read(self.inputs[1], series_options.of(data)) if self.inputs[1:] else None
         if not data.train and self.train.values.shape[2] == 1:
             self.data = self.data._replace(layout=series_files.UCR_LAYOUT)
 
@@ -42,16 +43,14 @@ class Job:
         """The files that hold the samples at `path`."""
         return [path]
 
-    def _read(self, path: Path, cut: int) -> SeriesSet:
-        series = series_files.read(
-            path, series_options.of(self.config.data).reading_like(self.schema)._replace(cut=cut)
-        ).series
+    def _read(self, path: Path, options: series_options.Options) -> SeriesSet:
+        series = series_files.read(path, options.reading_like(self.schema)).series
         series_set.check_comparable(self.train, series, str(path))
         return series
 
     def read_samples(self, path: Path) -> SeriesSet:
         """Generated series, which must be comparable with the training set."""
-        return self._read(path, 0)
+        return self._read(path, series_options.of(self.config.data).uncut())
 
     def fit(self, checkpoints: Path | None = None) -> SeriesModel:
         """A model that remembers the input's format."""
@@ -61,14 +60,18 @@ class Job:
         """The verdicts, and the figures that need the model."""
         from fmd_jax.evaluation import series_assessment, series_figures
 
-        found = series_assessment.assess(self.train, self.schema, samples, self.test, self.config.data.cut > 0)
+        data = self.config.data
+        found = series_assessment.assess(self.train, self.schema, samples, self.test, data.cut, data.stride)
         if model is None:
             return found, []
-        rows = np.arange(min(len(self.train.values), 100))
-        real, ours = (
-            model.state_paths(side.values[rows * len(side.values) // len(rows)]) for side in (self.train, samples)
-        )
-        return found, [series_figures.states(real, ours, self.train.values.shape[1])]
+        if self.config.sample.strength:
+            found.remarks.append("These samples are variations of the training series, and stay close to them.")
+        some = (side.take(np.unique(np.arange(100) * len(side.values) // 100)) for side in (self.train, samples))
+        real, ours = (model.state_paths(side.values, side.targets) for side in some)
+        states, windowing = model.process.states, model.design.windowing
+        return found, [
+            series_figures.states(real, ours, samples.values.shape[1], states.power(windowing), states.chain.pooled)
+        ]
 
 
 def _layout(model: SeriesModel) -> series_files.Layout:
@@ -80,23 +83,44 @@ def samples_path(model: SeriesModel, workdir: Path) -> Path:
     return workdir / f"samples{_layout(model)['suffix']}"
 
 
+def _variations(model: SeriesModel, config: ConfigDict, sources: SeriesSet, total: int) -> Iterator[SeriesSet]:
+    """Of each source in turn, again and again."""
+    size = max(VALUES_PER_BLOCK // sources.values[0].size, 1)
+    for i, first in enumerate(range(0, total, size)):
+        some = sources.take(np.arange(first, min(first + size, total)) % len(sources.values))
+        seed = int(np.random.default_rng([config.seed, i]).integers(2**32))
+        x, y = model.vary(some.values, some.y, config.sample.strength, seed)
+        yield SeriesSet(x.astype(float), *((None, y) if model.labels is None else (y,)))
+
+
 def write_samples(
     model: SeriesModel, config: ConfigDict, workdir: Path, count: int | None, given: Path | None = None
 ) -> SeriesSet:
-    """Stream samples to their file; return the first block, for scoring."""
-    if given:
-        raise InputError("--input gives parents to a table model; to fill in series use --mode=impute")
+    """Stream samples to their file; return the first block, for scoring.
+
+    With `config.sample.strength` they are variations of the `given` series, or else of the training set.
+    """
+    if given and not config.sample.strength:
+        raise InputError(
+            "to vary the series of --input set --config.sample.strength; to fill them in use --mode=impute"
+        )
     total = int(model.length_counts.sum()) if count is None else count
+    drawn = model.stream(total, config.seed, config.sample.steps, config.sample.length or None)
+    if config.sample.strength and total:
+        options = series_options.of(config.data).reading_like(model.schema)
+        sources = series_files.read(given, options).series if given else Job(config).train
+        total = count or len(sources.values)
+        drawn = _variations(model, config, sources, total)
     first: list[SeriesSet] = []
     layout, spread = _layout(model), model.units.spread
 
     def blocks() -> Iterator[SeriesSet]:
-        for block in model.stream(total, config.seed, config.sample.steps, config.sample.length or None):
+        for block in drawn:
             if layout["format"] not in ("npy", "npz"):
                 block = block._replace(values=series_files.rounded(block.values, spread))
             if not first:
                 first.append(block)
-            yield block
+            yield block._replace(labels=block.y)
 
     with outputs.writing(workdir, samples_path(model, workdir).name) as (path,):
         series_files.write(path, blocks(), total, model.form, layout, model.labels, model.design.ragged, config.seed)
@@ -107,13 +131,15 @@ def write_completed(
     model: SeriesModel, config: ConfigDict, workdir: Path, source: Path, steps: int | None, draws: int
 ) -> list[Path]:
     """Fill the gaps of the series in `source`, and forecast `steps` more; one file for each draw."""
-    options = series_options.of(config.data).reading_like(model.schema)._replace(cut=0)
+    options = series_options.of(config.data).reading_like(model.schema).uncut()
     series, _, form, layout, origin = series_files.read(source, options, as_given=True)
     lengths = series.lengths if model.design.ragged or steps else np.full(len(series.values), series.values.shape[1])
     padded = np.pad(series.values, ((0, 0), (0, steps or 0), (0, 0)), constant_values=np.nan)
     cases = [case[: length + (steps or 0)] for case, length in zip(padded, lengths, strict=True)]
     names = outputs.numbered("imputed", layout["suffix"], draws, workdir, source)
-    classes = None if series.labels is None else tuple(np.unique(series.labels).tolist())
+    classes = (
+        None if series.labels is None or len(model.covariates.quantiles) else tuple(np.unique(series.labels).tolist())
+    )
     with outputs.writing(workdir, *names) as paths:
         for path, filled in zip(paths, model.impute(cases, series.labels, draws, config.seed), strict=True):
             block = SeriesSet(series_set.pad(list(filled)), series.labels)

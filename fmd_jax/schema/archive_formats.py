@@ -45,8 +45,7 @@ def read_ts(text: str, path: str, options: Options) -> Parsed:
         [word.lower() for word in header.get(tag, [])[:1]] == ["true"]
         for tag in ("@classlabel", "@timestamps", "@targetlabel")
     )
-    if regression:
-        raise InputError(f"{path} has regression targets, but labels must be classes; bin the targets or remove them")
+    labelled |= regression
     body, labels = lines[start + 1 :], []
     cases: list[list[list[str]]] = []
     rows = [line for _, line in body]
@@ -70,7 +69,7 @@ def read_ts(text: str, path: str, options: Options) -> Parsed:
     return Parsed(
         values.reshape(*sizes.shape, -1).transpose(0, 2, 1),
         numbers.labels_from(labels) if labelled else None,
-        {"format": "ts"},
+        {"format": "ts", "targets": regression},
         {},
     )
 

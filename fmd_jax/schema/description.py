@@ -48,7 +48,7 @@ class Column:
 class Schema:
     """The columns of each table: "parent" and "child", or "series". `schema["name"]` is a column, open to editing.
 
-    `rules` are the lines that generated tables keep. If it is None, they are found in the data.
+    `rules` are the lines that samples keep. If it is None, they are found in the data.
     """
 
     kind: str
@@ -68,6 +68,11 @@ class Schema:
     def with_role(self, table: str, role: str) -> list[Any]:
         """The names of a table's columns that have `role`."""
         return [column.name for column in self.tables.get(table, []) if column.role == role]
+
+    def channels(self, count: int) -> list[str]:
+        """The names of so many channels, or else their numbers."""
+        named = list(map(str, self.with_role("series", "channel")))
+        return named if len(set(named)) == count == len(named) else [f"channel {i + 1}" for i in range(count)]
 
     def text(self, most: int | None = None) -> str:
         """A line for each column, at `most` that many for a table, and one for all the steps of a wide one."""

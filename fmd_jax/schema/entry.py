@@ -30,8 +30,11 @@ def infer_schema(
     """
     changes = configs.changes_of(config)
     if not (key or dict(configs.fields(changes)).get("data.key") or description.kind_of(schema) == "tables"):
-        options = series_options.of(configs.resolve(configs.series(), changes).data, schema)
-        return series_files.from_user(first, second, options._replace(time=time or options.time), answered=False).schema
+        from fmd_jax.schema import series_rules
+
+        data = configs.resolve(configs.series(), changes).data
+        options = series_options.of(data, schema)._replace(time=time or data.time)
+        return series_rules.settle(series_files.from_user(first, second, options, answered=False), data, schema).schema
     from fmd_jax.schema import table_schema
 
     data = configs.resolve(configs.tables(), changes).data

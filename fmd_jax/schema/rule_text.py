@@ -1,7 +1,9 @@
 """Rules as the lines of a schema: reading them, and settling which ones a fit keeps."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -84,35 +86,35 @@ def parse(text: str, grid: Grid) -> Rule:
     return rule
 
 
-def _check(rule: Rule, grid: Grid, tables: Linked) -> None:
-    broken = np.flatnonzero(rule.broken(grid))
-    if len(broken) <= rule_finding.STRAY_SHARE * len(grid.owners(rule.table)):
-        return
-    frame, place = (
-        (tables.parent, tables.parent_key)
-        if rule.table == "parent"
-        else (tables.child, (*tables.child_key, tables.time))
-    )
-    shown = "; ".join(", ".join(f"{name}={frame[name].iloc[row]}" for name in place) for row in broken[:5])
-    raise InputError(
-        f"the rule '{rule}' is broken by {len(broken):,} of {len(frame):,} {rule.table} rows, such as {shown}. "
-        "Mend them, or drop the rule"
-    )
+def _check(rule: Rule, grid: Grid, place: Callable[[str, int], str]) -> None:
+    broken, count = np.flatnonzero(rule.broken(grid)), len(grid.owners(rule.table))
+    if len(broken) > rule_finding.STRAY_SHARE * count:
+        unit, shown = f"{rule.table} rows" if grid.time else "steps", (place(rule.table, row) for row in broken[:5])
+        raise InputError(
+            f"the rule '{rule}' is broken by {len(broken):,} of {count:,} {unit}, such as {'; '.join(shown)}. "
+            "Mend them, or drop the rule"
+        )
 
 
 def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.split(";") if line.strip()]
 
 
-def settle(tables: Linked, schema: Schema, listed: list[str] | None, data: ConfigDict) -> Schema:
-    """`schema` with the `listed` rules or, if there is no list, those of the data; and with the config's changes."""
-    off = {"".join(line.split()): line for line in _lines(data.without_rules)}
-    grid, added = grids.of_tables(tables, schema), _lines(data.rules)
+def settled(
+    grid: Grid, listed: list[str] | None, data: ConfigDict, kinds: Any, place: Callable[[str, int], str]
+) -> list[str]:
+    """The `listed` rules or, if there is no list, the data's own of these `kinds`; with the config's changes.
+
+    `place(table, row)` names a row in a message.
+    """
+    off, added = {"".join(line.split()): line for line in _lines(data.without_rules)}, _lines(data.rules)
     if off.pop("all", None):
         listed = []
     elif listed is None:
         # They are found in a sample of the rows, and must hold in all.
-        found = (rule for rule in rule_finding.find(grid) if not isinstance(rule, rules.Steady))
+        found = (
+            rule for rule in rule_finding.find(grid) if isinstance(rule, kinds) and not isinstance(rule, rules.Steady)
+        )
         listed = [str(rule) for rule in found if rule.broken(grid).mean() <= rule_finding.STRAY_SHARE]
     lines = {"".join(line.split()): line for line in listed}
     if unknown := [line for plain, line in off.items() if plain not in lines]:
@@ -122,5 +124,21 @@ def settle(tables: Linked, schema: Schema, listed: list[str] | None, data: Confi
         )
     kept = [parse(line, grid) for line in (*(line for plain, line in lines.items() if plain not in off), *added)]
     for rule in kept:
-        _check(rule, grid, tables)
-    return replace(schema, rules=list(dict.fromkeys(map(str, kept))))
+        if not isinstance(rule, kinds):
+            raise InputError(f"the rule '{rule}' is one for tables; series keep orders, formulas and running totals")
+        _check(rule, grid, place)
+    return list(dict.fromkeys(map(str, kept)))
+
+
+def settle(tables: Linked, schema: Schema, listed: list[str] | None, data: ConfigDict) -> Schema:
+    """`schema` with the `settled` rules of `tables`."""
+
+    def place(table: str, row: int) -> str:
+        frame, key = (
+            (tables.parent, tables.parent_key)
+            if table == "parent"
+            else (tables.child, (*tables.child_key, tables.time))
+        )
+        return ", ".join(f"{name}={frame[name].iloc[row]}" for name in key)
+
+    return replace(schema, rules=settled(grids.of_tables(tables, schema), listed, data, Rule, place))

@@ -79,12 +79,21 @@ def _parse(path: files.PathLike, options: Options, answered: bool) -> tuple["Par
     return *_from_frame(cells, sheet.format, options, str(file), answered), sheet.format
 
 
+def _is_recording(x: Any, y: Any, options: Options) -> bool:
+    """Whether an array runs down its rows. With a label for each row, those must be too short to cut."""
+    if not options.cut or y is None or (isinstance(y, list) and np.ndim(y[0])) or np.size(y) == 1:
+        return options.cut > 0
+    return np.ndim(x[:1]) == 1 or (np.ndim(x[:1]) == 2 and np.shape(x[:1])[1] < options.cut)
+
+
 def _finished(source: Source, options: Options) -> Source:
     """Cut and checked, with the schema's remarks."""
-    series = series_set.checked(source.series, options.cut)
+    series = series_set.checked(source.series, options.cut, options.stride)
+    series = series_set.with_targets(series, options.targets or source.layout.get("targets", False))
     (cases, steps, channels), classes = series.values.shape, len(series_set.classes_of(series)[0])
     source.schema.size = f"{cases:,} series of {'up to ' * bool(series.lengths.min() < steps)}{steps:,} steps"
     source.schema.size += f" and {channels} channels" * (channels > 1) + f" in {classes} classes" * (classes > 1)
+    source.schema.size += ", with numeric targets" * (series.targets is not None)
     measured = [column for column in source.schema.tables["series"] if column.role in ("step", "channel")]
     for column, count in zip(measured, outliers.strays(series).sum((0, 1)), strict=False):
         column.note = f"{count:,} stray value(s) count as gaps" if count and not options.keep_strays else ""
@@ -102,12 +111,12 @@ def read(
     origin: dict[str, Any] = {}
     if Path(path).suffix.lower() in (".npy", ".npz"):
         x, y, layout = numpy_files.read(text_files.existing(path))
-        layout["suffix"], recording = Path(path).suffix.lower(), options.cut > 0 and y is None
+        layout["suffix"], recording = Path(path).suffix.lower(), _is_recording(x, y, options)
     else:
         (x, y, layout, origin), schema, form = _parse(path, options, answered)
         x, layout, recording = x[..., 0] if x.shape[2] == 1 else x, form._asdict() | layout, False
     try:
-        series, held = series_set.as_series(x, y, recording)
+        series, held = series_set.as_series(x, y, recording, options.cut)
         schema = schema or _plain_schema("ucr" if layout["format"] == "ucr" else "array", series)
         source = Source(series, schema, held, layout, origin)
         return source if as_given else _finished(source, options)
@@ -119,13 +128,13 @@ def _has_named_columns(x: Any) -> bool:
     return hasattr(x, "columns") and not (hasattr(x, "index") and all(isinstance(name, int) for name in x.columns))
 
 
-def from_user(x: Any, y: Any, options: Options, answered: bool = True) -> Source:
+def from_user(x: Any, y: Any, options: Options, answered: bool = True, covariates: Any = None) -> Source:
     """The series in a file, a table, an array or a list; cut and checked."""
     if isinstance(x, str | Path):
-        if y is not None:
-            raise InputError("a file holds its own labels; give y only with series in memory")
+        if y is not None or covariates is not None:
+            raise InputError("a file holds its own labels; give y and covariates only with series in memory")
         return read(x, options, answered=answered)
-    schema, layout, recording = None, NUMPY_LAYOUT, options.cut > 0 and (y is None or np.size(y) == 1)
+    schema, layout, recording = None, NUMPY_LAYOUT, _is_recording(x, y, options)
     if _has_named_columns(x):
         from fmd_jax.data import frames
 
@@ -140,6 +149,8 @@ def from_user(x: Any, y: Any, options: Options, answered: bool = True) -> Source
         flat = schema.layout == "wide" or (x.shape[2] == 1 and not recording)
         x, y, recording = x[..., 0] if flat else x, parsed.labels if y is None else y, False
     series, form = series_set.as_series(x, y, recording, options.cut)
+    if covariates is not None:
+        series = series._replace(covariates=series_set.as_covariates(covariates, *series.values.shape[:2]))
     return _finished(Source(series, schema or _plain_schema("array", series), form, layout, {}), options)
 
 
@@ -147,11 +158,11 @@ def read_series(path: files.PathLike, **options: Any) -> tuple[np.ndarray, np.nd
     """Series and labels from a file of any supported format, ready for `fit_series`.
 
     The series are (cases, time) or (cases, time, channels), with NaN for gaps and after the end of short ones.
-    The options are `label`, `id`, `time`, `ignore`, `layout`, `cut`, `decimal`, `date_order` and `schema`, as in
-    `config.data`.
+    The options are `label`, `id`, `time`, `ignore`, `layout`, `cut`, `stride`, `targets`, `decimal`, `date_order`
+    and `schema`, as in `config.data`.
     """
     source = read(path, Options(**options))
-    return source.form.restore(source.series), source.series.labels
+    return source.form.restore(source.series), source.series.y
 
 
 def rounded(

@@ -19,6 +19,8 @@ class Options(NamedTuple):
     ignore: str = ""
     layout: str = ""
     cut: int = 0
+    stride: int = 0
+    targets: bool = False
     decimal: str = ""
     date_order: str = ""
     keep_strays: bool = False
@@ -28,6 +30,10 @@ class Options(NamedTuple):
     def reading_like(self, schema: description.Schema) -> "Options":
         """For other files than the training set, whose columns have the roles of its `schema`."""
         return self._replace(schema=None, ignore="", like=schema)
+
+    def uncut(self) -> "Options":
+        """For series that are pieces already."""
+        return self._replace(cut=0, stride=0)
 
     @property
     def named(self) -> list[str]:

@@ -54,10 +54,11 @@ def read_ucr(sheet: Sheet, first: int, options: Options) -> Parsed:
     firsts = [cells[0] for cells in rows]
     labels = numbers.labels_from(firsts, mark)
     measured = labels.dtype == object and numbers.spelt_with(numbers.as_texts(firsts), mark).all()
-    if len(set(firsts)) > max(0.9 * len(rows), 12) or (measured and len(set(firsts)) == len(rows) > 3):
+    distinct = len(set(firsts))
+    if not options.targets and (distinct > max(0.9 * len(rows), 12) or (measured and distinct == len(rows) > 3)):
         raise InputError(
             f"{sheet.path}: the first column differs in nearly every row, so it is no class label; "
-            f"set config.data.label={NONE} if there are none"
+            f"set config.data.label={NONE} if there are none, or config.data.targets=true if it holds numeric targets"
         )
     return Parsed(values, labels, layout, {})
 
@@ -172,6 +173,11 @@ def read_frame(frame: pd.DataFrame, schema: Schema, form: Format, options: Optio
     series[case, step] = values
     if id == "":
         layout |= {"columns": ["id", *layout["columns"]], "names": [str(label), "id", str(time)]}
+    if options.cut and labels is not None and not pd.isna(labels).any():
+        by_step = np.full(shape[:2], np.nan)
+        by_step[case, step] = np.arange(len(labels))
+        # An absent row has the label of the one before it.
+        return Parsed(series, labels[pd.DataFrame(by_step.T).ffill().to_numpy(int).T], layout, origin)
     return Parsed(
         series, None if labels is None else _one_label_each(labels, case, f"{place}, column {label!r}"), layout, origin
     )
@@ -182,7 +188,7 @@ def _one_label_each(labels: np.ndarray, case: np.ndarray, place: str) -> np.ndar
     if (changing := (labels != firsts[case]) & ~pd.isna(firsts[case])).any():
         raise InputError(
             f"{place}, row {changing.argmax() + 1}: the label changes within a series; give each series one label, "
-            "or name the column in config.data.ignore"
+            "set config.data.cut, or name the column in config.data.ignore"
         )
     return firsts
 

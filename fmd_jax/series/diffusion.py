@@ -30,24 +30,35 @@ class Schedule(NamedTuple):
     gain: Float[Leaf, "frequency channel"]
 
 
+class Masked(NamedTuple):
+    """A denoiser of latents that have their masks divided out, and the function that puts those back."""
+
+    velocity: Denoiser
+    finish: Callable[[Latent], Latent]
+
+    def __call__(self, noisy: Latent, level: Level) -> Latent:
+        return self.velocity(noisy, level)
+
+
 def linear_schedule(length: int, channels: int) -> Schedule:
-    """The paper's 50 linear betas (DDPM's range, scaled to 50 steps), shifted to end at zero signal."""
-    signal = np.sqrt(np.cumprod(np.append(1, 1 - np.linspace(1e-4, 0.02, LEVELS) * 1000 / LEVELS)))
-    angles = np.arccos((signal - signal[-1]) / (1 - signal[-1]))
-    return Schedule(jnp.asarray(angles, jnp.float32), jnp.ones((length, channels)))
+    """DDPM's linear betas for the paper's 50 steps, which leave 78% of the signal at level 1/2; then on to none."""
+    published = np.sqrt(np.cumprod(np.append(1, 1 - np.linspace(1e-4, 0.02, LEVELS))))[::2]
+    further = np.linspace(np.arccos(published[-1]), np.pi / 2, LEVELS // 2 + 1)[1:]
+    angles = np.append(np.arccos(published), further)
+    return Schedule(angles.astype(np.float32), np.ones((length, channels), np.float32))
 
 
 def _gain(power: np.ndarray, exponent: float) -> np.ndarray:
-    power = np.asarray(power)
-    return (power / power.mean(0)) ** (exponent / 2)
+    """Against each channel's geometric mean, which one strong frequency does not decide."""
+    return np.exp((np.log(power) - np.log(power).mean(0)) * exponent / 2)
 
 
-def spectral_schedule(power: Float[Array, "frequency channel"], exponent: float) -> Schedule:
+def spectral_schedule(power: Float[Leaf, "frequency channel"], exponent: float) -> Schedule:
     """Gains power^(exponent / 2), with levels that advance the power-weighted mean angle evenly."""
     gain = _gain(np.asarray(power), exponent)
     some = np.quantile(gain, np.linspace(0, 1, min(gain.size, 2000)))
     weights = some ** (0.8 / exponent)
-    angles = np.arctan(np.concatenate([[0], np.geomspace(1e-5, 1e4, 400), [1e12]]))
+    angles = np.arctan(np.concatenate([[0], np.geomspace(1e-4, 1e6, 400), [1e12]]))
     levels = np.arctan2(np.sin(angles)[:, None], np.cos(angles)[:, None] * some) @ weights / weights.sum() / (np.pi / 2)
     return Schedule(
         np.interp(np.linspace(0, 1, LEVELS + 1), levels, angles).astype(np.float32), gain.astype(np.float32)
@@ -96,15 +107,19 @@ def forward_trajectory(
     return jax.lax.scan(step, clean, (jnp.clip(cos[1:] / cos[:-1], 0, 1), noises))[1]
 
 
-def reverse(denoise: Denoiser, schedule: Schedule, noise: Latent, steps: int) -> Latent:
-    """Integrate du/da = v from pure noise to clean data, calling `denoise` `steps` times.
+def reverse(
+    denoise: Denoiser | Masked, schedule: Schedule, noise: Latent, steps: int, start: float | Array = 1.0
+) -> Latent:
+    """Integrate du/da = v from the level `start` (1 is pure noise) to clean data, calling `denoise` `steps` times.
 
     Each step is second-order Adams-Bashforth, and the next call's velocity corrects it to the trapezoid
     rule at no cost. The last step, which nothing can correct, is Euler's.
     """
+    if isinstance(denoise, Masked):
+        return denoise.finish(reverse(denoise.velocity, schedule, noise, steps, start))
     if steps == 1:
         return noise - jnp.pi / 2 * denoise(noise, jnp.ones(1))
-    levels = jnp.linspace(1, 0, steps + 1) ** 0.85
+    levels = start * jnp.linspace(1, 0, steps + 1) ** 0.85
     cos, sin, _ = mixing(schedule, levels)
     turns = jnp.diff(jnp.arctan2(sin, cos), axis=0)
     earlier = jnp.concatenate([jnp.zeros_like(turns[:1]), turns[:-1]])

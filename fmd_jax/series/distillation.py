@@ -1,36 +1,94 @@
-"""The one-step sampler: the denoiser, retrained to jump from noise to what many steps make of that noise."""
+"""Tuning the denoiser for a set number of steps, as a whole sampler.
 
+It is held to what ten steps of the trained model make of the same noise, while the critic compares its finished
+samples with real series.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from fmd_jax.series import generator
+from fmd_jax.arrays import Leaf
+from fmd_jax.series import diffusion, generator, losses
+from fmd_jax.series.basis import Latent, Signal
+from fmd_jax.series.examples import Signals
 from fmd_jax.series.generator import Design, Process
-from fmd_jax.series.losses import Examples
+from fmd_jax.series.networks import Condition
 from fmd_jax.training import devices
 from fmd_jax.training.parameters import Params
+from fmd_jax.training.updates import Losses
+from fmd_jax.training.wgan import CriticBatch
 
 TEACHER_STEPS = 10
-MOST_PAIRS = 40_000
 MOST_VALUES = 10_000_000
 
 _generate_latents = devices.program("design", "steps")(generator.generate_latents)
 
 
+class Pairs(NamedTuple):
+    """The trained model's samples, their noise, and the real series whose class and covariates they were given."""
+
+    clean: Latent
+    condition: Condition
+    noise: Latent
+    partner: Int[Leaf, " case"]
+
+
+class Data(NamedTuple):
+    """What stays on the device."""
+
+    process: Process
+    pairs: Pairs
+    real: Signal
+
+
 def teacher_pairs(
-    rng: np.random.Generator,
-    design: Design,
-    process: Process,
-    params: Params,
-    codes: Int[np.ndarray, " case"],
-    lengths: Int[np.ndarray, " case"],
-) -> Examples:
-    """Samples of the trained model, each with its noise. The student sees these and no training series."""
-    steps, channels = process.basis.power.shape
-    chosen = rng.integers(len(codes), size=int(np.clip(MOST_VALUES // (steps * channels), 256, MOST_PAIRS)))
-    process, params = devices.replicate((process, params), devices.local_mesh())
+    rng: np.random.Generator, design: Design, process: Process, params: Params, train: Signals, most: int
+) -> Data:
+    """Up to `most` pairs, in which each training series is a partner about equally often."""
+    partners = np.resize(rng.permutation(len(train.x)), int(np.clip(MOST_VALUES // train.x[0].size, 256, most)))
+    like, placed = train.take(partners), devices.replicate((process, params), devices.local_mesh())
 
-    def chunk(key: PRNGKeyArray, label: Array, length: Array) -> Examples:
-        clean, condition, noise = _generate_latents(key, design, process, params, label, length, TEACHER_STEPS)
-        return Examples(clean, condition, None, noise)
+    def chunk(key: PRNGKeyArray, label: Array, length: Array, covariates: Array) -> tuple[Latent, Condition, Latent]:
+        return _generate_latents(key, design, *placed, label, length, TEACHER_STEPS, None, covariates)
 
-    return devices.map_chunks(chunk, rng, (codes[chosen], lengths[chosen]), design.chunk_size(steps))
+    rows = (like.codes, like.lengths, like.covariates)
+    clean, condition, noise = devices.map_chunks(chunk, rng, rows, design.chunk_size(train.x.shape[1]))
+    return Data(process, Pairs(clean, condition, noise, partners.astype(np.int32)), train.x)
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplerTask:
+    """The gradient passes through all the `steps`."""
+
+    task: losses.SeriesTask
+    steps: int
+
+    def draw(self, key: PRNGKeyArray, data: Data, size: int) -> Pairs:
+        """Some of the pairs."""
+        return losses.some_of(data.pairs, jax.random.uniform(key, (size,)))
+
+    def generate(self, data: Data, params: Params, batch: Pairs) -> CriticBatch:
+        """Real series and finished samples, and the distance of those from the teacher's."""
+        design, process = self.task.design, data.process
+        denoise = generator.denoiser(design, process, params, batch.condition)
+        latent = diffusion.reverse(denoise, process.schedule, batch.noise, self.steps)
+        fake, real = generator.decode(design, process, params, latent), data.real[batch.partner]
+        error = process.states.scaled(
+            (latent - batch.clean) * process.basis.power**0.5, batch.condition.path, design.windowing, -0.5
+        )
+        error *= process.basis.power**-0.5 * diffusion.mixing(process.schedule, jnp.full(1, 0.5)).emphasis
+        found = {name: jnp.mean(loss(fake, real)) for name, loss in self.task.extra_losses}
+        return CriticBatch(real, fake, batch.condition.label, found | {"reconstruction": (error**2).mean()})
+
+    def denoising_losses(self, data: Data, params: Params, batch: Pairs) -> Losses:
+        """Those that need no critic."""
+        return self.generate(data, params, batch).losses
+
+    def score(self, data: Data, critic: Params, sample: Signal, condition: Array) -> Float[Array, " batch"]:
+        """The critic's score of series, given their classes."""
+        return self.task.score(data, critic, sample, condition)  # type: ignore[arg-type]

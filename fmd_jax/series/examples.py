@@ -8,14 +8,17 @@ from jaxtyping import Bool, Float, Int
 from ml_collections import ConfigDict
 
 from fmd_jax.data.series_set import SeriesSet, interpolated
-from fmd_jax.series import basis, diffusion, imputation, states, units
+from fmd_jax.series import basis, chains, covariates, diffusion, generator, imputation, regimes, states, units
+from fmd_jax.series.covariates import Covariates
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.losses import Examples
 from fmd_jax.series.networks import Condition
+from fmd_jax.series.states import Windowing
 from fmd_jax.training import devices
 
+PAPERS_STATES = 8
+BLOCKS = 4
 _fit_states = devices.program("classes", "windowing", "count", "pca", "aligned")(states.fit)
-_encode = devices.program()(basis.encode)
 
 
 class Signals(NamedTuple):
@@ -25,10 +28,16 @@ class Signals(NamedTuple):
     known: Bool[np.ndarray, "case time channel"]
     codes: Int[np.ndarray, " case"]
     lengths: Int[np.ndarray, " case"]
+    covariates: Covariates | None = None
+
+    @property
+    def measured(self) -> Bool[np.ndarray, "case time channel"]:
+        """The values that are neither stand-ins nor padding."""
+        return self.known & (np.arange(self.x.shape[1]) < self.lengths[:, None])[..., None]
 
     def take(self, rows: np.ndarray) -> "Signals":
         """Some of the cases."""
-        return Signals(*(part[rows] for part in self))
+        return jax.tree.map(lambda part: part[rows], self)
 
 
 def normalised(
@@ -47,38 +56,89 @@ def normalised(
     )
 
 
-def hold_out(rng: np.random.Generator, codes: Int[np.ndarray, " case"], share: float) -> Bool[np.ndarray, " case"]:
-    """A stratified `share` of the cases that leaves every class at least two."""
+def hold_out(
+    rng: np.random.Generator, codes: Int[np.ndarray, " case"], share: float, overlap: int = 0
+) -> tuple[Bool[np.ndarray, " case"], Bool[np.ndarray, " case"]]:
+    """The cases to hold out, and those to train on: a stratified `share` that leaves every class at least two.
+
+    Windows that `overlap` so many neighbours on each side are held out in blocks, and those neighbours are left out.
+    """
     held = np.zeros(len(codes), bool)
+    if overlap and share:
+        held = np.arange(len(codes)) * BLOCKS / len(codes) % 1 >= 1 - share
+        near = np.convolve(held, np.ones(2 * overlap + 1))[overlap:-overlap] > 0
+        # A class that lies wholly in such blocks must still be learnt.
+        lost = ~np.isin(codes, codes[~near])
+        return held & ~lost, ~near | lost
     for code in np.unique(codes):
         members = rng.permutation(np.flatnonzero(codes == code))
         held[members[: max(min(round(share * len(members)), len(members) - 2), 0)]] = True
-    return held
+    return held, ~held
 
 
-def fit_process(seed: int, model: ConfigDict, design: Design, signals: Signals) -> Process:
-    """The basis, schedule and states."""
-    shape, sizes = signals.x.shape[1:], (design.classes, design.windowing, design.states, model.pca, design.aligned)
-    found, paths = jax.device_get(_fit_states(devices.key(seed), signals.x, signals.codes, *sizes))
-    if model.whitening:
-        fitted = jax.device_get(imputation.fit_basis(signals.x, design.aligned))
-        schedule = diffusion.spectral_schedule(fitted.power, model.whitening)
-        # The basis holds the mean spectrum already, so the masks keep only how states differ from it.
-        occupancy = np.bincount(paths.ravel(), minlength=design.states) / paths.size
-        found = found._replace(masks=found.masks / np.tensordot(occupancy, found.masks, 1).astype(np.float32))
-    else:
-        fitted, schedule = basis.identity(*shape), diffusion.linear_schedule(*shape)
-    if not model.masks:
-        found = found._replace(masks=np.ones_like(found.masks))
+def _given_windowing(model: ConfigDict, length: int) -> Windowing | None:
+    window = min(model.window or 2 * model.hop, length)
+    return Windowing(window, min(model.hop or max(window // 2, 1), window), max(model.fft, window)) if window else None
+
+
+def _papers_process(
+    seed: int, model: ConfigDict, signals: Signals, classes: int, aligned: bool
+) -> tuple[Process, Windowing]:
+    """The signal itself, one linear schedule, and k-means states whose masks, of at most 1, colour the noise."""
+    shape = signals.x.shape[1:]
+    windowing = _given_windowing(model, shape[0]) or regimes.windowings(shape[0])[-1]
+    sizes = classes, windowing, model.states or PAPERS_STATES, model.pca, aligned
+    found, _ = jax.device_get(_fit_states(devices.key(seed), signals.x, signals.codes, *sizes))
+    found = found._replace(masks=(found.masks / found.masks.max(1, keepdims=True)) ** model.masks)
+    return Process(basis.identity(*shape), diffusion.linear_schedule(*shape), found), windowing
+
+
+def _whitened_process(
+    seed: int, model: ConfigDict, signals: Signals, classes: int, aligned: bool
+) -> tuple[Process, Windowing]:
+    """States by likelihood, and the spectrum that remains once their masks are divided out."""
+    flat, measured = basis.fit(signals.x, aligned), signals.measured
+    x, given = basis.components(flat, signals.x), _given_windowing(model, signals.x.shape[1])
+    # A chain knows nothing of covariates, so its states would contradict them.
+    count = model.states or int(signals.covariates is not None)
+    found, windowing = regimes.fit(np.random.default_rng(seed), x, measured, aligned, given, count)
+    paths, inside = found.paths(x, windowing, measured), regimes.known_shares(measured, windowing) > 0
+    chain = chains.fit(paths, inside, signals.codes, (classes, len(found.masks)), aligned)
+    found = found._replace(chain=chain._replace(pooled=found.chain.pooled), masks=found.masks**model.masks)
+    power = basis.power_of(found.scaled(basis.dct(x), paths, windowing, -0.5))
+    return Process(flat._replace(power=power), diffusion.spectral_schedule(power, model.whitening), found), windowing
+
+
+def conditions(
+    process: Process, windowing: Windowing, signals: Signals, rng: np.random.Generator | None = None
+) -> Condition:
+    """With the states that the measured values show; with `rng`, drawn where those leave doubt."""
+    process = jax.device_get(process)
+    rest = generator.unexplained(process, signals.x, signals.covariates)
+    paths = process.states.paths(rest, windowing, signals.measured, rng)
+    return Condition(signals.codes, paths, signals.lengths, None, signals.covariates)
+
+
+def fit_process(
+    seed: int, model: ConfigDict, signals: Signals, classes: int, aligned: bool
+) -> tuple[Process, Windowing]:
+    """The basis, schedule and states, and the windows that those are of."""
+    effects, rest = None, signals
+    if signals.covariates is not None:
+        effects = covariates.effects(signals.x, signals.covariates)
+        rest = signals._replace(x=signals.x - signals.covariates @ effects)
+    process, windowing = (_whitened_process if model.whitening else _papers_process)(
+        seed, model, rest, classes, aligned
+    )
+    process = process._replace(effects=effects)
     if not model.markov:
-        even = {name: np.full_like(getattr(found, name), 1 / design.states) for name in ("first", "chain", "pooled")}
-        found = found._replace(**even)
-    return jax.device_get(Process(fitted, schedule, found))
+        chain = chains.without_order(process.states.chain, conditions(process, windowing, signals).path, signals.codes)
+        process = process._replace(states=process.states._replace(chain=chain))
+    return process, windowing
 
 
 def encoded(design: Design, process: Process, signals: Signals) -> Examples:
     """Latents with their conditions."""
-    condition = Condition(signals.codes, states.paths_of(signals.x, process.states, design.windowing), signals.lengths)
-    return Examples(
-        np.asarray(_encode(process.basis, signals.x)), condition, None if signals.known.all() else signals.known
-    )
+    condition = conditions(process, design.windowing, signals)
+    clean = generator.encode(design, process, signals.x, condition)
+    return Examples(clean, condition, None if signals.known.all() else signals.known)

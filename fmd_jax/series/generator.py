@@ -8,22 +8,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from fmd_jax.arrays import Leaf
 from fmd_jax.errors import InputError
 from fmd_jax.series import basis, diffusion
 from fmd_jax.series.basis import Basis, Latent, Signal
 from fmd_jax.series.networks import Condition
+from fmd_jax.series.regimes import Regimes
 from fmd_jax.series.states import States, Windowing, sample_paths
-from fmd_jax.spectral import masks
 from fmd_jax.training import devices
 from fmd_jax.training.parameters import Params
 
 
 class Process(NamedTuple):
-    """What is estimated from the data before any gradient step."""
+    """What is estimated from the data before any gradient step. `effects` is the linear part of the covariates'."""
 
     basis: Basis
     schedule: diffusion.Schedule
-    states: States
+    states: Regimes | States
+    effects: Float[Leaf, "covariate channel"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +49,14 @@ class Design:
         return max((2**17 if devices.on_cpu() else 2**23) // (length * self.units), 1)
 
 
+def stretched(process: Process, length: int) -> Process:
+    """The process of unaligned series, for another length."""
+    flat, schedule, states, effects = process
+    power = basis.stretched(flat.power, length)
+    longer = schedule._replace(gain=basis.stretched(schedule.gain, length))
+    return Process(flat._replace(mean=0 * power, power=power), longer, states.stretched(length), effects)
+
+
 def matching(given: Params, wanted: Params) -> Params:
     """`given`, if its names and shapes are those `wanted`."""
     if jax.tree.map(jnp.shape, given) != jax.tree.map(jnp.shape, wanted):
@@ -54,7 +64,27 @@ def matching(given: Params, wanted: Params) -> Params:
     return given
 
 
-def denoiser(design: Design, process: Process, params: Params, condition: Condition) -> diffusion.Denoiser:
+def unexplained(process: Process, x: Signal, covariates: Leaf) -> Signal:
+    """The components of `x`, less its mean and the linear effect of any covariates: what states are about."""
+    return basis.components(process.basis, x if covariates is None else x - covariates @ process.effects)
+
+
+def encode(design: Design, process: Process, x: Signal, condition: Condition) -> Latent:
+    """What the diffusion runs on: the latent of what is `unexplained`, with the masks of its path divided out."""
+    coefficients = basis.dct(unexplained(process, x, condition.covariates))
+    return process.states.scaled(coefficients, condition.path, design.windowing, -0.5) * process.basis.power**-0.5
+
+
+def finish(design: Design, process: Process, clean: Latent, condition: Condition) -> Latent:
+    """From the result of `encode` to the latent of the series itself."""
+    scale = process.basis.power**0.5
+    latent = process.states.scaled(clean * scale, condition.path, design.windowing, 0.5) / scale
+    if condition.covariates is None:
+        return latent
+    return latent + basis.encode(process.basis, process.basis.mean + condition.covariates @ process.effects)
+
+
+def denoiser(design: Design, process: Process, params: Params, condition: Condition) -> diffusion.Masked:
     """The network as a function from a noisy latent and its level to the velocity."""
 
     def denoise(noisy: Latent, level: diffusion.Level) -> Latent:
@@ -65,14 +95,12 @@ def denoiser(design: Design, process: Process, params: Params, condition: Condit
             raise InputError(f"the denoiser must return the shape of its input, {noisy.shape}, not {velocity.shape}")
         return basis.dct(velocity)
 
-    return denoise
+    return diffusion.Masked(denoise, lambda clean: finish(design, process, clean, condition))
 
 
 def coloured_noise(design: Design, process: Process, white: Signal, path: Int[Array, "batch windows"]) -> Latent:
-    """Latent noise whose local spectrum follows the masks of the states on `path`."""
-    return basis.dct(
-        masks.colour(white, jnp.asarray(process.states.masks)[path], design.windowing.window, design.windowing.hop)
-    )
+    """The noise of the diffusion, as a latent."""
+    return basis.dct(process.states.coloured(white, path, design.windowing))
 
 
 def decode(design: Design, process: Process, params: Params, latent: Latent) -> Signal:
@@ -101,15 +129,15 @@ def generate_latents(
     label: Int[Array, " batch"],
     length: Int[Array, " batch"],
     steps: int,
+    path: Int[Array, "batch windows"] | None = None,
+    covariates: Float[Array, "batch #time covariate"] | None = None,
 ) -> tuple[Latent, Condition, Latent]:
-    """Clean latents, and the conditions and noise that they came from."""
-    white, path = draw_white_and_path(key, design, process, label)
-    noise, condition = coloured_noise(design, process, white, path), Condition(label, path, length)
-    return (
-        diffusion.reverse(denoiser(design, process, params, condition), process.schedule, noise, steps),
-        condition,
-        noise,
-    )
+    """Clean latents, and the conditions and noise that they came from. Without a `path` the chain draws one."""
+    white, drawn = draw_white_and_path(key, design, process, label)
+    condition = Condition(label, drawn if path is None else path, length, None, covariates)
+    noise = coloured_noise(design, process, white, condition.path)
+    clean = diffusion.reverse(denoiser(design, process, params, condition), process.schedule, noise, steps)
+    return clean, condition, noise
 
 
 def generate(
@@ -120,6 +148,26 @@ def generate(
     label: Int[Array, " batch"],
     length: Int[Array, " batch"],
     steps: int,
+    path: Int[Array, "batch windows"] | None = None,
+    covariates: Float[Array, "batch #time covariate"] | None = None,
 ) -> Signal:
     """New normalised series of the given classes; steps from `length` on are filler."""
-    return decode(design, process, params, generate_latents(key, design, process, params, label, length, steps)[0])
+    latent = generate_latents(key, design, process, params, label, length, steps, path, covariates)[0]
+    return decode(design, process, params, latent)
+
+
+def vary(
+    key: PRNGKeyArray,
+    design: Design,
+    process: Process,
+    params: Params,
+    x: Signal,
+    condition: Condition,
+    strength: Float[Array, ""],
+    steps: int,
+) -> Signal:
+    """Normalised series, noised up to the level `strength` and denoised again."""
+    noise = coloured_noise(design, process, jax.random.normal(key, x.shape), condition.path)
+    noisy, _ = diffusion.forward(process.schedule, encode(design, process, x, condition), noise, strength[None])
+    latent = diffusion.reverse(denoiser(design, process, params, condition), process.schedule, noisy, steps, strength)
+    return decode(design, process, params, latent)

@@ -1,11 +1,9 @@
 """Filling in unknown values with the trained denoiser, without retraining."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fmd_jax.data import series_set
 from fmd_jax.series import basis, diffusion, generator, losses
@@ -25,8 +23,7 @@ def complete(
     process: Process,
     params: Params,
     x: Signal,
-    label: Int[Array, " batch"],
-    length: Int[Array, " batch"],
+    condition: Condition,
 ) -> Signal:
     """A draw of the NaNs of the normalised series `x`, given its other values.
 
@@ -34,25 +31,23 @@ def complete(
     known values, and then noised afresh, which lets the network repair what the Gaussian got wrong.
     """
     known, (start_key, noise_key) = ~jnp.isnan(x), jax.random.split(key)
-    white, path = generator.draw_white_and_path(start_key, design, process, label)
-    denoise = generator.denoiser(design, process, params, Condition(label, path, length))
+    denoise, flat = generator.denoiser(design, process, params, condition), process.basis
     levels = jnp.linspace(1, 0, STEPS + 1) ** 0.85
 
     def step(noisy: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
         level, following, step_key = inputs
-        velocity = denoise(noisy, level)
         _, sin, _ = diffusion.mixing(process.schedule, level)
         doubt, white = jax.random.normal(step_key, (2, *x.shape))
-        guess = basis.decode(
-            process.basis, diffusion.estimate_clean(process.schedule, noisy, velocity, level) + sin * doubt
-        )
-        clean = basis.encode(process.basis, basis.condition(guess, x, known, process.basis.power * sin[0] ** 2))
-        noise = generator.coloured_noise(design, process, white, path)
+        estimate = diffusion.estimate_clean(process.schedule, noisy, denoise(noisy, level), level)
+        guess = basis.decode(flat, denoise.finish(estimate + sin * doubt))
+        filled = basis.condition(guess, x, known, flat._replace(power=flat.power * sin[0] ** 2))
+        clean = generator.encode(design, process, filled, condition)
+        noise = generator.coloured_noise(design, process, white, condition.path)
         return diffusion.forward(process.schedule, clean, noise, following)[0], None
 
-    start = generator.coloured_noise(design, process, white, path)
+    start = generator.coloured_noise(design, process, jax.random.normal(start_key, x.shape), condition.path)
     clean, _ = jax.lax.scan(step, start, (levels[:-1, None], levels[1:, None], jax.random.split(noise_key, STEPS)))
-    return jnp.where(known, x, basis.decode(process.basis, clean))
+    return jnp.where(known, x, basis.decode(flat, denoise.finish(clean)))
 
 
 def class_errors(
@@ -62,19 +57,19 @@ def class_errors(
     params: Params,
     x: Signal,
     known: losses.Known,
-    length: Int[Array, " batch"],
+    condition: Condition,
 ) -> Float[Array, "batch classes"]:
     """The denoising error on the known values under each class, with the same noise for all."""
-    clean = basis.encode(process.basis, x)
+    clean = generator.encode(design, process, x, condition)
 
     def error(inputs: tuple[Array, Array]) -> Array:
         label, index = jnp.full(len(x), inputs[0]), inputs[1]
         level = (index[None] + 0.5) / CLASSIFYING_LEVELS
-        white, path = generator.draw_white_and_path(jax.random.fold_in(key, index), design, process, label)
+        white = jax.random.normal(jax.random.fold_in(key, index), x.shape)
         noisy, velocity = diffusion.forward(
-            process.schedule, clean, generator.coloured_noise(design, process, white, path), level
+            process.schedule, clean, generator.coloured_noise(design, process, white, condition.path), level
         )
-        predicted = generator.denoiser(design, process, params, Condition(label, path, length))(noisy, level)
+        predicted = generator.denoiser(design, process, params, condition._replace(label=label))(noisy, level)
         return losses.reconstruction_error(
             (predicted - velocity) * diffusion.mixing(process.schedule, level).emphasis, known
         )
@@ -83,13 +78,10 @@ def class_errors(
     return errors.reshape(design.classes, CLASSIFYING_LEVELS, -1).mean(1).T
 
 
-fit_basis = devices.program()(basis.fit)
-
-
 @devices.program()
 def _gaussian_fill(key: PRNGKeyArray, fitted: Basis, x: Signal) -> Signal:
     guess = basis.decode(fitted, jax.random.normal(key, x.shape))
-    return jnp.where(jnp.isnan(x), basis.condition(guess, x, ~jnp.isnan(x), fitted.power, 32), x)
+    return jnp.where(jnp.isnan(x), basis.condition(guess, x, ~jnp.isnan(x), fitted, 32), x)
 
 
 def stand_ins(
@@ -102,42 +94,16 @@ def stand_ins(
     """
     filled, gappy = series_set.interpolated(x), np.isnan(x).any((1, 2))
     for i in range(4 if gappy.any() else 0):
-        filled[gappy] = _gaussian_fill(jax.random.fold_in(devices.key(seed), i), fit_basis(filled, aligned), x[gappy])
+        filled[gappy] = _gaussian_fill(jax.random.fold_in(devices.key(seed), i), basis.fit(filled, aligned), x[gappy])
     return filled
 
 
-_complete = devices.program("design")(complete)
-_class_errors = devices.program("design")(class_errors)
-
-
-def impute(
-    rng: np.random.Generator,
-    design: Design,
-    process: Process,
-    params: Params,
-    x: Float[np.ndarray, "case time channel"],
-    codes: Int[np.ndarray, " case"] | None,
-    lengths: Int[np.ndarray, " case"],
-    draws: int,
-) -> Float[np.ndarray, "draw case time channel"]:
-    """Completions of any number of series. Without `codes`, each draw takes the class that explains it best."""
-    process, params = devices.replicate((process, params), devices.local_mesh())
-    each = functools.partial(devices.map_chunks, size=max(design.chunk_size(x.shape[1]) // 2, 1))
-    repeated, lengths = np.tile(x, (draws, 1, 1)), np.tile(lengths, draws)
-
-    def errors(key: PRNGKeyArray, series: Array, length: Array) -> Array:
-        fill_key, key = jax.random.split(key)
-        return _class_errors(
-            key, design, process, params, _gaussian_fill(fill_key, process.basis, series), ~jnp.isnan(series), length
-        )
-
-    def completion(key: PRNGKeyArray, series: Array, label: Array, length: Array) -> Array:
-        return _complete(key, design, process, params, series, label, length)
-
-    if codes is not None or design.classes == 1:
-        labels = np.zeros(len(repeated), np.int32) if codes is None else np.tile(codes, draws)
-    else:
-        # The tiny noise settles the ties of a series with no known value.
-        found = each(errors, rng, (repeated, lengths))
-        labels = (found + rng.random(found.shape) * 1e-9).argmin(1).astype(np.int32)
-    return each(completion, rng, (repeated, labels, lengths)).reshape(draws, *x.shape)
+def roughly_filled(
+    rng: np.random.Generator, design: Design, process: Process, x: Float[np.ndarray, "case time channel"]
+) -> Float[np.ndarray, "case time channel"]:
+    """`x` with draws from the Gaussian of the basis in its gaps."""
+    if not np.isnan(x).any():
+        return x
+    return devices.map_chunks(
+        lambda key, part: _gaussian_fill(key, process.basis, part), rng, (x,), design.chunk_size(x.shape[1])
+    )

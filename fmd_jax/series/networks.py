@@ -12,18 +12,22 @@ from fmd_jax.arrays import Leaf
 from fmd_jax.series.basis import Signal
 from fmd_jax.series.diffusion import Level
 from fmd_jax.series.states import Windowing
-from fmd_jax.spectral import windows
+from fmd_jax.spectral import lapped, windows
 from fmd_jax.training import parameters
 from fmd_jax.training.layers import dense, fourier_features, neighbours, rms_normalise
 
 
 class Condition(NamedTuple):
-    """What a series is generated from, besides noise. A denoiser also gets the `coarse` view of its input."""
+    """What a series is generated from, besides noise. A denoiser also gets the `coarse` view of its input.
+
+    `covariates` are normalised, and have one step if they hold for a whole series.
+    """
 
     label: Int[Leaf, " batch"]
     path: Int[Leaf, "batch windows"]
     length: Int[Leaf, " batch"]
     coarse: Float[Leaf, "batch time channel"] | None = None
+    covariates: Float[Leaf, "batch #time covariate"] | None = None
 
 
 class Context(nn.Module):
@@ -53,6 +57,9 @@ class Context(nn.Module):
                 jnp.tanh(remaining[..., None] / np.array([1.0, 4.0], np.float32)),
             ]
             whole += dense(self.width, name="length", silent=True)(fourier_features(condition.length / length, 2))
+        if condition.covariates is not None:
+            whole += dense(self.width, name="covariates")(condition.covariates.mean(1))
+            features.append(condition.covariates[:, np.minimum(centres.astype(int), condition.covariates.shape[1] - 1)])
         places = dense(self.width, name="place", silent=True)(jnp.concatenate(features, -1))
         if self.aligned:
             places += self.param("position_embedding", parameters.normal(0.2), (len(centres), self.width))
@@ -75,9 +82,10 @@ class PatchDenoiser(nn.Module):
         coarse = jnp.asarray(condition.coarse)
         count = -(-length // patch)
         margins = ((0, 0), (patch // 2, (count + 1) * patch - length - patch // 2), (0, 0))
+        stepwise = condition.covariates is not None and condition.covariates.shape[1] > 1
         views = [
-            windows.frame(jnp.pad(view, margins), 2 * patch, patch).reshape(batch, count, -1)
-            for view in (white, coarse)
+            windows.frame(jnp.pad(jnp.asarray(view), margins), 2 * patch, patch).reshape(batch, count, -1)
+            for view in (white, coarse, condition.covariates)[: 2 + stepwise]
         ]
         whole, places = self.context(condition, (np.arange(count, dtype=np.float32) + 0.5) * patch, length)
         whole = nn.silu(whole + dense(width, name="level")(fourier_features(level, 8)))
@@ -101,13 +109,15 @@ class PatchDenoiser(nn.Module):
 
 
 class PaperDenoiser(nn.Module):
-    """As printed, per window: FFT, a convolution over frequency chosen by the state, IFFT, + MLP(t), FiLM.
+    """As printed, per window: FFT, a filter chosen by the state, IFFT, + MLP(t), FiLM; then the dilated convolutions.
 
-    Class and position join the state as conditions, and the windows are blended at every step.
+    The filter has a gain for each bin, since taps across bins are only a gain in time. Class and position join the
+    state as conditions, and the windows are blended at every step.
     """
 
     context: Context
     taps: int = 5
+    channels: int = 16
 
     @nn.compact
     def __call__(self, white: Signal, level: Level, condition: Condition) -> Signal:
@@ -122,17 +132,26 @@ class PaperDenoiser(nn.Module):
             + places
             + dense(self.context.width, name="state")(jax.nn.one_hot(condition.path, self.context.states))
         )
-        spectrum = neighbours(jnp.fft.rfft(frames, fft, axis=2), range(-(self.taps // 2), self.taps // 2 + 1))
-        taps = dense(self.taps * channels, name="filter")(state).reshape(batch, count, 1, self.taps, channels)
-        filtered = (spectrum.reshape(batch, count, -1, self.taps, channels) * taps).sum(3)
         time = nn.silu(dense(self.context.width, name="level")(fourier_features(level, 8)))
+        spectrum = jnp.fft.rfft(frames, fft, axis=2)
+        taps = dense(self.taps * channels, name="filter", silent=True)(state).reshape(batch, count, 1, -1, channels)
+        beside = neighbours(spectrum, range(-(self.taps // 2), self.taps // 2 + 1))
+        gains = dense(spectrum[0, 0].size, name="gains", silent=True)(state + time[:, None]).reshape(spectrum.shape)
+        filtered = gains * spectrum + (beside.reshape(batch, count, -1, self.taps, channels) * taps).sum(3)
         frames = jnp.fft.irfft(filtered, fft, axis=2)[:, :, :window] + dense(window * channels, name="time")(
             time
         ).reshape(-1, 1, window, channels)
         gain, shift = jnp.split(
             dense(2 * window * channels, name="film", silent=True)(state).reshape(batch, count, window, -1), 2, -1
         )
-        return windows.overlap_add((1 + gain) * frames + shift, length, hop, windows.sine_taper(window))
+        blended = windows.overlap_add((1 + gain) * frames + shift, length, hop, windows.sine_taper(window))
+        context = dense(self.channels, name="told")(state + time[:, None])
+        hidden = dense(self.channels, name="steps")(jnp.concatenate([white, blended], -1))
+        hidden += context[:, lapped.tiling(length, window, hop).block]
+        for dilation in (1, 2, 4):
+            taken = neighbours(nn.leaky_relu(hidden, 0.2), range(-2 * dilation, 2 * dilation + 1, dilation))
+            hidden += dense(self.channels, name=f"convolution_{dilation}")(taken)
+        return blended + dense(channels, name="out", silent=True)(dense(self.channels, name="projection")(hidden))
 
 
 class PaperDecoder(nn.Module):

@@ -2,31 +2,44 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import flax.linen as nn
 from ml_collections import ConfigDict
 
 from fmd_jax.series import networks
+from fmd_jax.series.distillation import SamplerTask
 from fmd_jax.series.generator import Design
 from fmd_jax.series.losses import SeriesTask
 from fmd_jax.series.networks import Context
 from fmd_jax.series.states import Windowing
 from fmd_jax.training import devices, updates
 from fmd_jax.training.loop import Phase
+from fmd_jax.training.muon import muon
 from fmd_jax.training.updates import Optimiser
 
+Task = TypeVar("Task", SeriesTask, SamplerTask)
 Shape = tuple[int, ...]
 MOST_PATCHES_IN_A_BATCH = 1024
 
 
 class Recipe(NamedTuple):
-    """The networks, whether long series come in smaller batches, and whether the noise is widened after training."""
+    """The networks, the optimiser of its own denoiser, and whether long series come in smaller batches."""
 
     denoiser: Callable[[Context, ConfigDict, Shape], nn.Module]
     decoder: nn.Module | None
+    optimiser: Optimiser
     shrinks_batches: bool
-    widens_noise: bool
+
+
+class Sizes(NamedTuple):
+    """What the data decides of a design."""
+
+    classes: int
+    states: int
+    windowing: Windowing
+    aligned: bool
+    ragged: bool
 
 
 def patch_size(length: int, channels: int) -> int:
@@ -35,53 +48,65 @@ def patch_size(length: int, channels: int) -> int:
 
 
 def _patch_denoiser(context: Context, model: ConfigDict, shape: Shape) -> nn.Module:
-    """Many aligned series get a wider network, since there is detail to learn at every position."""
-    cases, length, channels = shape
-    patch = patch_size(length, channels)
-    count = -(-length // patch)
+    patch = patch_size(*shape[1:])
+    count = -(-shape[1] // patch)
     growth = 2 if count <= 48 else 3
-    width = max(context.width, model.width * 3 // 2 if context.aligned and cases >= 300 else 0)
-    dilations = tuple(growth**i if growth**i < count else 1 for i in range(model.depth))
-    return networks.PatchDenoiser(context.clone(width=width), patch, dilations)
+    return networks.PatchDenoiser(
+        context, patch, tuple(growth**i if growth**i < count else 1 for i in range(model.depth))
+    )
 
 
+_HIDDEN_LAYERS = ("patches", "summary_", "film_", "mix_", "merge_", "out")
 RECIPES = {
-    "default": Recipe(_patch_denoiser, None, shrinks_batches=True, widens_noise=True),
-    "paper": Recipe(lambda context, *_: networks.PaperDenoiser(context), networks.PaperDecoder(), False, False),
+    "default": Recipe(_patch_denoiser, None, muon(_HIDDEN_LAYERS), shrinks_batches=True),
+    "paper": Recipe(
+        lambda context, *_: networks.PaperDenoiser(context), networks.PaperDecoder(), updates.adam(), False
+    ),
 }
 
 
-def design(
-    model: ConfigDict, shape: Shape, classes: int, aligned: bool, ragged: bool, denoiser: nn.Module | None
-) -> Design:
+def design(model: ConfigDict, shape: Shape, sizes: Sizes, denoiser: nn.Module | None) -> Design:
     """The recipe's design for data of `shape` (cases, time, channels), with any `denoiser` in place of its own."""
-    recipe, window, patch = RECIPES[model.denoiser], min(model.window, shape[1]), patch_size(*shape[1:])
-    windowing = Windowing(window, min(model.hop, window), max(model.fft, window))
-    context = Context(
-        max(model.width, min(4 * patch * shape[2], 512)), classes, model.states, windowing, aligned, ragged
-    )
+    recipe, patch = RECIPES[model.denoiser], patch_size(*shape[1:])
+    context = Context(max(model.width, min(4 * patch * shape[2], 512)), *sizes)
     network = recipe.denoiser(context, model, shape) if denoiser is None else denoiser
-    return Design(
-        network, recipe.decoder, windowing, model.states, classes, aligned, ragged, context.width // patch or 1
-    )
+    return Design(network, recipe.decoder, units=context.width // patch or 1, **sizes._asdict())
 
 
-@functools.lru_cache(16)  # So that equal fits share compiled code.
-def _phases(
-    task: SeriesTask, optimiser: Optimiser, plain: int, critic: int, batches: tuple[int, ...]
-) -> tuple[Phase, ...]:
-    denoising = Phase("denoising", task.draw, task.denoising_losses, optimiser, plain, batches[0])
-    if critic:
-        return denoising, Phase("adversarial", task.draw, task.generate, optimiser, critic, batches[1], task.score)
-    return denoising, Phase("spectral", task.draw, task.all_losses, optimiser, 1, batches[1])
-
-
-def phases(config: ConfigDict, task: SeriesTask, shape: Shape, optimiser: Optimiser | None) -> tuple[Phase, ...]:
-    """Cheap updates on reconstruction, then one on every loss, with the critic's unless that is off."""
-    train, sizes = config.train, [config.train.batch, config.train.critic_batch]
+def _batches(config: ConfigDict, shape: Shape) -> tuple[int, ...]:
+    sizes = [config.train.batch, config.train.critic_batch]
     if RECIPES[config.model.denoiser].shrinks_batches and devices.on_cpu():
         # On a CPU a few long series make as good a batch as many short ones.
         most = max(MOST_PATCHES_IN_A_BATCH * patch_size(*shape[1:]) // shape[1], 4)
         sizes = [min(size, most) for size in sizes]
-    critic = train.n_critic if config.loss.adversarial else 0
-    return _phases(task, optimiser or updates.adam(), train.n_plain, critic, tuple(map(devices.divisible, sizes)))
+    return tuple(map(devices.divisible, sizes))
+
+
+def phases(config: ConfigDict, task: SeriesTask, shape: Shape, optimiser: Optimiser | None) -> tuple[Phase, ...]:
+    """Cheap updates on reconstruction; then, if the paper's other losses have a weight, one on every loss."""
+    train, loss, (batch, critic_batch) = config.train, config.loss, _batches(config, shape)
+    built_in = isinstance(task.design.denoiser, networks.PatchDenoiser | networks.PaperDenoiser)
+    optimiser = optimiser or (RECIPES[config.model.denoiser].optimiser if built_in else updates.adam())
+    task = _shared(task)
+    denoising = Phase("denoising", task.draw, task.denoising_losses, optimiser, train.n_plain, batch)
+    if train.n_plain and not (loss.spectral or loss.transition):
+        return (denoising,)
+    if loss.adversarial and train.n_critic:
+        return denoising, Phase(
+            "adversarial", task.draw, task.generate, optimiser, train.n_critic, critic_batch, task.score
+        )
+    return denoising, Phase("spectral", task.draw, task.all_losses, optimiser, 1, critic_batch)
+
+
+def sampler_phases(config: ConfigDict, task: SamplerTask, shape: Shape) -> tuple[Phase, ...]:
+    """One phase, with the critic unless that is off. Little momentum lets the sampler follow the critic."""
+    task, batch, optimiser = _shared(task), _batches(config, shape)[1], updates.adam(0.5)
+    if config.loss.adversarial and config.train.n_critic:
+        return (Phase("adversarial", task.draw, task.generate, optimiser, config.train.n_critic, batch, task.score),)
+    return (Phase("denoising", task.draw, task.denoising_losses, optimiser, 1, batch),)
+
+
+@functools.lru_cache(16)
+def _shared(task: Task) -> Task:
+    """The first of equal tasks. Methods are equal only if their objects are one, and so share compiled code."""
+    return task

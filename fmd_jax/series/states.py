@@ -1,6 +1,6 @@
-"""Latent states of windows: k-means on log spectra, their masks, and Markov chains over them."""
+"""The paper's states: k-means on log spectra of windows, masks that colour the noise, and chains over them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,10 @@ from fmd_jax.spectral import masks, windows
 from fmd_jax.training import devices
 
 KMEANS_ITERATIONS = 100
-MASK_FLOOR = 0.05
+MASK_FLOOR = 0.001
 MOST_CLUSTERED_VALUES = 500_000
 MOST_POSITIONED_CHAINS = 50_000
+Membership = Float[Array, "batch windows state"]
 
 
 class Windowing(NamedTuple):
@@ -29,14 +30,48 @@ class Windowing(NamedTuple):
         return len(windows.starts(length, self.window, self.hop))
 
 
+class Chain(NamedTuple):
+    """The next state depends on the class and the present state, and on either the position or the past.
+
+    The past is the state `before` the present one and the present one's `age`, which gives states their durations.
+    An axis that is not used has size 1. `pooled` is the paper's P-hat, over all classes and contexts.
+    """
+
+    first: Float[Leaf, "classes state"]
+    moves: Float[Leaf, "classes position before age state state"]
+    pooled: Float[Leaf, "state state"]
+
+
 class States(NamedTuple):
-    """`chain` has one position if the data is not aligned; `pooled` is the paper's P-hat."""
+    """Each state's mean log spectrum and its mask. `regimes.Regimes` has the same methods."""
 
     centres: Float[Leaf, "state feature"]
     masks: Float[Leaf, "state bin channel"]
-    first: Float[Leaf, "classes state"]
-    chain: Float[Leaf, "classes position state state"]
-    pooled: Float[Leaf, "state state"]
+    chain: Chain
+
+    def membership(self, x: Float[Array, "batch time channel"], windowing: Windowing) -> Membership:
+        """Of each window in each state, with a gradient."""
+        return soft_assign(x, self.centres, windowing)
+
+    def paths(self, x: Float[np.ndarray, "case time channel"], windowing: Windowing, *_: Any) -> np.ndarray:
+        """The nearest centre to each window."""
+        return np.asarray(_soft_assign(x, self.centres, windowing)).argmax(-1).astype(np.int32)
+
+    def coloured(self, white: Array, path: Int[Array, "batch windows"], windowing: Windowing) -> Array:
+        """Noise whose local spectrum follows the masks of the states on `path`."""
+        return masks.colour(white, jnp.asarray(self.masks)[path], windowing.window, windowing.hop)
+
+    def scaled(self, coefficients: Leaf, path: Int[Leaf, "batch windows"], windowing: Windowing, _: float) -> Leaf:
+        """These masks leave the signal alone."""
+        return coefficients
+
+    def power(self, windowing: Windowing) -> Float[np.ndarray, "state bin channel"]:
+        """Each state's spectrum, from frequency 0 to 1/2."""
+        return np.exp(2 * np.asarray(self.centres)).reshape(self.masks.shape)
+
+    def stretched(self, length: int) -> "States":
+        """They serve any length."""
+        return self
 
 
 def _distances(
@@ -78,16 +113,10 @@ def soft_assign(
 _soft_assign = devices.program("windowing")(soft_assign)
 
 
-def paths_of(
-    x: Float[np.ndarray, "case time channel"], states: States, windowing: Windowing
-) -> Int[np.ndarray, "case windows"]:
-    """The state of each window of normalised series."""
-    return np.asarray(_soft_assign(x, states.centres, windowing)).argmax(-1).astype(np.int32)
-
-
-def transition_matrix(membership: Float[Array, "batch windows state"]) -> Float[Array, "state state"]:
+def transition_matrix(membership: Float[Leaf, "batch windows state"]) -> Float[Leaf, "state state"]:
     """P[i, j] = Pr(next is j | now is i) from hard or soft memberships; an unvisited state's row is uniform."""
-    counts = jnp.einsum("bni,bnj->ij", membership[:, :-1], membership[:, 1:]) + 1e-2
+    now, following = (side.reshape(-1, membership.shape[2]) for side in (membership[:, :-1], membership[:, 1:]))
+    counts = now.T @ following + 1e-2
     return counts / counts.sum(1, keepdims=True)
 
 
@@ -122,29 +151,35 @@ def fit(
     positions = max(moves, 1) if aligned and classes * moves <= MOST_POSITIONED_CHAINS else 1
     places = (labels[:, None], jnp.arange(moves) % positions, paths[:, :-1], paths[:, 1:])
     occupancy = visits / jnp.maximum(visits.sum(1, keepdims=True), 1) + 1e-9
+    counted = shares(jnp.zeros((classes, positions, count, count)).at[places].add(1), occupancy[:, None, None])
     states = States(
         centres=centres,
         masks=masks.state_masks(magnitudes.reshape(-1, *magnitudes.shape[2:]), paths.ravel(), count, MASK_FLOOR),
-        first=shares(jnp.zeros((classes, count)).at[labels, paths[:, 0]].add(1), occupancy),
-        chain=shares(jnp.zeros((classes, positions, count, count)).at[places].add(1), occupancy[:, None, None]),
-        pooled=transition_matrix(jax.nn.one_hot(paths, count)),
+        chain=Chain(
+            shares(jnp.zeros((classes, count)).at[labels, paths[:, 0]].add(1), occupancy),
+            counted[:, :, None, None],
+            transition_matrix(jax.nn.one_hot(paths, count)),
+        ),
     )
     return states, paths
 
 
 def sample_paths(
-    states: States, labels: Int[Array, " batch"], uniform: Float[Array, "batch windows"]
+    states: Any, labels: Int[Array, " batch"], uniform: Float[Array, "batch windows"]
 ) -> Int[Array, "batch windows"]:
-    """A path from each label's chain, by inverting its cumulative probabilities at `uniform`."""
-    first, chain = jnp.cumsum(states.first, -1), jnp.cumsum(states.chain, -1)
+    """A path from each label's chain in `states`, by inverting its cumulative probabilities at `uniform`."""
+    chain: Chain = states.chain
+    moves, (_, positions, befores, ages, *_) = jnp.asarray(chain.moves), chain.moves.shape
 
-    def pick(cumulative: Array, draw: Array) -> Array:
-        return (draw[:, None] >= cumulative[:, :-1]).sum(1)
+    def pick(shares: Array, draw: Array) -> Array:
+        return (draw[:, None] >= shares @ np.triu(np.ones(shares.shape[1:] * 2, np.float32))[:, :-1]).sum(1)
 
-    def move(now: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        following = pick(chain[labels, inputs[0] % chain.shape[1], now], inputs[1])
-        return following, following
+    def move(past: tuple[Array, Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
+        (before, age, now), (position, draw) = past, inputs
+        following = pick(moves[labels, position % positions, before % befores, jnp.minimum(age, ages - 1), now], draw)
+        stays = following == now
+        return (jnp.where(stays, before, now), (age + 1) * stays, following), following
 
-    start = pick(first[labels], uniform[:, 0])
-    _, rest = jax.lax.scan(move, start, (jnp.arange(uniform.shape[1] - 1), uniform.T[1:]))
+    start = pick(jnp.asarray(chain.first)[labels], uniform[:, 0])
+    _, rest = jax.lax.scan(move, (start, 0 * start, start), (jnp.arange(uniform.shape[1] - 1), uniform.T[1:]))
     return jnp.concatenate([start[None], rest]).T

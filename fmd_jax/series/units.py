@@ -16,13 +16,16 @@ PILE_SHARE = 0.02
 PILE_MARGIN = 0.25
 # The decay of the filler that follows a short series, in steps.
 PADDING_DECAY = 8.0
+EXPONENTS = (1.0, 0.5, 0.0)
+# In nats a step.
+LEAST_WARP_GAIN = 0.02
 
 
 class Units(NamedTuple):
     """`divisor` is -1 unless every series has mean 0 and deviation 1, when it is that deviation's ddof.
 
     Beyond `reach` deviations the signal grows only with the logarithm, up to `furthest`, so that rare spikes do not
-    drown all else.
+    drown all else. Where noise grows with the level, the signal is the root or the logarithm: `exponent` 1/2 or 0.
     """
 
     centre: PerChannel
@@ -33,6 +36,8 @@ class Units(NamedTuple):
     divisor: np.ndarray
     reach: PerChannel
     furthest: PerChannel
+    exponent: PerChannel
+    pivot: PerChannel
 
 
 def _standardised(values: Values, ddof: int) -> Values:
@@ -59,21 +64,57 @@ def _floor(values: Values) -> PerChannel:
     return np.where(piled, least, np.where(least >= 0, np.ldexp(np.sign(least), np.frexp(least)[1] - 2), -np.inf))
 
 
+def _warped(values: Values, exponent: PerChannel, pivot: PerChannel) -> Values:
+    """Box and Cox's transform, with a slope of 1 at the pivot."""
+    if (exponent == 1).all():
+        return values
+    ratio = np.maximum(values / pivot, 1e-12)
+    return np.where(exponent == 1, values, pivot * np.where(exponent == 0, np.log(ratio), 2 * np.sqrt(ratio)))
+
+
+def _unwarped(values: Values, exponent: PerChannel, pivot: PerChannel) -> Values:
+    if (exponent == 1).all():
+        return values
+    ratio = (values / pivot).clip(-80, 1e15)
+    return np.where(
+        exponent == 1, values, pivot * np.where(exponent == 0, np.exp(ratio.clip(max=80)), (ratio.clip(0) / 2) ** 2)
+    )
+
+
+def _warp(values: Values) -> tuple[PerChannel, PerChannel]:
+    """For each positive channel the exponent under which its steps are likeliest, taken as Laplace; and a pivot."""
+    exponent, pivot = np.ones((2, values.shape[2]))
+    for i in np.flatnonzero(np.nanmin(values, (0, 1)) > 0):
+        own = values[:: max(values[..., 0].size // 200_000, 1), :, i]
+        steps = np.diff(own, axis=1)
+        if (moves := np.abs(steps) > 0).sum() < 100:
+            continue
+        levels = np.log((own[:, 1:] + own[:, :-1])[moves] / 2)
+        pivot[i] = 2 ** np.rint(levels.mean() / np.log(2))
+        misfits = [
+            np.log(np.mean(np.abs(steps[moves]) * np.exp((x - 1) * (levels - levels.mean())))) for x in EXPONENTS
+        ]
+        exponent[i] = EXPONENTS[np.argmin(misfits)] if misfits[0] - min(misfits) > LEAST_WARP_GAIN else 1
+    return exponent, pivot
+
+
 def fit(values: Values) -> Units:
     """Per channel, over the whole set."""
     whole = ((values == np.rint(values)) | np.isnan(values)).all((0, 1))
     low, high = _floor(values), -_floor(-values)
     low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
+    divisor, warp = np.array(-1 if whole.any() else _divisor(values)), _warp(values)
+    values = _warped(values, *warp)
     (centre, spread), fences = outliers.moments(values), outliers.fences(values)
     spiky, unit = ((values < fences.low) | (values > fences.high)).any((0, 1)), np.where(spread > 0, spread, 1)
     reach = np.where(spiky, np.ceil((fences.high - fences.low) / (1 + 2 * outliers.REACH) / unit), np.inf)
     furthest = np.where(spiky, np.ldexp(1.0, np.frexp(np.nanmax(np.abs(values - centre), (0, 1)) / unit)[1]), np.inf)
-    return Units(centre, spread, low, high, whole, np.array(-1 if whole.any() else _divisor(values)), reach, furthest)
+    return Units(centre, spread, low, high, whole, divisor, reach, furthest, *warp)
 
 
 def encode(units: Units, values: Values) -> Float[np.ndarray, "case time channel"]:
     """The normalised signal, with NaN where `values` has it."""
-    signal = (values - units.centre) / np.where(units.spread > 0, units.spread, 1)
+    signal = (_warped(values, units.exponent, units.pivot) - units.centre) / np.where(units.spread > 0, units.spread, 1)
     if np.isfinite(units.reach).any():
         inner = signal.clip(-units.reach, units.reach)
         signal = inner + np.arcsinh(signal - inner)
@@ -85,7 +126,7 @@ def decode(units: Units, signal: Values, whole_series: bool = True) -> Values:
     if np.isfinite(units.reach).any():
         inner = signal.clip(-units.reach, units.reach)
         signal = (inner + np.sinh((signal - inner).clip(-700, 700))).clip(-units.furthest, units.furthest)
-    values = signal * units.spread + units.centre
+    values = _unwarped(signal * units.spread + units.centre, units.exponent, units.pivot)
     if whole_series and units.divisor >= 0:
         values = _standardised(values, int(units.divisor))
     if units.whole.any():

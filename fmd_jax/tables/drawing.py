@@ -8,14 +8,14 @@ import pandas as pd
 from absl import logging
 
 from fmd_jax.schema import grid as grids
-from fmd_jax.schema import rules
+from fmd_jax.schema import keeping, rules
 from fmd_jax.schema.grid import Grid, Index
+from fmd_jax.schema.keeping import Draft
 from fmd_jax.schema.relational import Linked
-from fmd_jax.tables import columns, counting, keeping, sampling, windows
+from fmd_jax.tables import columns, counting, sampling, windows
 from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables.columns import Slots
 from fmd_jax.tables.encoding import TICKS, Cells, Encoding
-from fmd_jax.tables.keeping import Draft
 from fmd_jax.tables.sampling import Generators, Plan
 
 MOST_REDRAWS = 12

@@ -12,7 +12,17 @@ from fmd_jax.training.updates import Optimiser
 
 Loss = Callable[[Float[Array, "batch time channel"], Float[Array, "batch time channel"]], Float[Array, "..."]]
 NamedLosses = tuple[tuple[str, Loss], ...]
-_TAKEN = ("step", "adversarial", "spectral", "transition", "reconstruction", "likelihood", "penalty", "critic_gap")
+_TAKEN = (
+    "step",
+    "adversarial",
+    "spectral",
+    "transition",
+    "reconstruction",
+    "likelihood",
+    "held_out",
+    "penalty",
+    "critic_gap",
+)
 
 
 class Choices(NamedTuple):

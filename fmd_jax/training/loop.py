@@ -27,6 +27,10 @@ SECONDS_BETWEEN_CHECKPOINTS = 10.0
 History = list[dict[str, float]]
 
 
+class Rejected(TrainingError):
+    """The reviews objected to every checkpoint."""
+
+
 class Phase(NamedTuple):
     """Part of a round: `repeats` updates of the generator on `loss`, with an optimiser state of its own.
 
@@ -58,6 +62,16 @@ class Review(NamedTuple):
     objection: str = ""
 
 
+class Until(NamedTuple):
+    """The rate stays at its peak until the history has `settled`, then falls over as many updates again.
+
+    While it falls, losses have these `weights`.
+    """
+
+    settled: Callable[[History], bool]
+    weights: dict[str, float]
+
+
 Reviewer = Callable[[Params], Review]
 
 
@@ -69,6 +83,7 @@ def keep_latest(params: Params) -> Review:
 @dataclasses.dataclass
 class _Progress:
     rounds: int = 0
+    held: int = 0
     best_scores: dict[str, float] = dataclasses.field(default_factory=dict)
     improved_at: int = 0
     history: History = dataclasses.field(default_factory=list)
@@ -159,14 +174,15 @@ def train(
     seed: int,
     over: Sequence[jax.Device] | None = None,
     patience: float = math.inf,
+    until: Until | None = None,
     checkpoint: Path | None = None,
     label: str = "training",
 ) -> tuple[Params, History]:
     """Train for `rates.steps` generator updates, rounded up to whole rounds; return the best parameters.
 
     Batches are split `over` all devices, unless some are named. Training ends early when a review says so, or
-    after `patience` updates without a better score. With `checkpoint`, a later call goes on from the last one
-    saved and gives what an unbroken call gives.
+    after `patience` updates without a better score. With `until`, `rates.steps` is only the most. With `checkpoint`, a
+    later call goes on from the last one saved and gives what an unbroken call gives.
     """
     phases = tuple(phase for phase in phases if phase.repeats)
     if not phases:
@@ -174,7 +190,8 @@ def train(
     optimisers = {phase.name: phase.optimiser for phase in phases}
     optimisers |= {"critic": wgan.critic_optimiser()} if any(phase.critic for phase in phases) else {}
     per_round = sum(1 if phase.critic else phase.repeats for phase in phases)
-    total, fewest = -(-rates.steps // per_round), max(32 // per_round, 1)
+    most, fewest = -(-rates.steps // per_round), max(32 // per_round, 1)
+    longest_hold = most // 2 if until else 0
     fresh = updates.start(generator, critic, optimisers), dict(generator)
     (state, best), progress = _resumed(checkpoint, fresh) or (fresh, _Progress())
 
@@ -189,16 +206,23 @@ def train(
     if not progress.history:
         take_stock({})
     mesh, saved_at = devices.mesh(over or jax.devices()), time.monotonic()
-    state, data, traced, device_seed = devices.replicate(
-        (state, data, jax.tree.map(np.float32, rates), np.uint32(seed)), mesh
-    )
+    state, data, device_seed = devices.replicate((state, data, np.uint32(seed)), mesh)
     quiet, done = None if devices.is_writer() else True, progress.rounds * per_round
-    with tqdm.auto.tqdm(
-        desc=label, total=total * per_round, initial=done, unit="step", leave=False, disable=quiet
-    ) as bar:
-        while progress.rounds < total and not progress.stopped:
+    with tqdm.auto.tqdm(desc=label, initial=done, unit="step", leave=False, disable=quiet) as bar:
+        while not progress.stopped:
+            if until and not progress.held and (progress.rounds >= longest_hold or until.settled(progress.history)):
+                progress.held = progress.rounds
+            total = 2 * progress.held or most
+            if progress.rounds >= total:
+                break
+            hold = progress.held or longest_hold
+            end = hold if hold > progress.rounds else total
+            bar.total = None if end < total else total * per_round
+            weights = rates.weights | (until.weights if until and progress.held else {})
+            now = rates._replace(steps=total * per_round, hold=hold * per_round, weights=weights)
             # Reviews are dense at first, when tiny data sets are already learnt by heart.
-            count = min(max(min(progress.rounds // 3, total // 20), fewest), total - progress.rounds)
+            count = min(max(min(progress.rounds // 4, total // 16), fewest), end - progress.rounds)
+            traced = devices.replicate(jax.tree.map(np.float32, now), mesh)
             state, losses = run_rounds(phases, mesh, device_seed, state, data, traced, np.int32(count))
             progress.rounds += count
             take_stock({name: float(value) for name, value in jax.device_get(losses).items()})
@@ -207,5 +231,5 @@ def train(
                 checkpoints.write(checkpoint, checkpoints.named_leaves((state, best)), dataclasses.asdict(progress))
                 saved_at = time.monotonic()
     if not progress.accepted:
-        raise TrainingError(progress.objection)
+        raise Rejected(progress.objection)
     return best, progress.history

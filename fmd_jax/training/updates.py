@@ -32,8 +32,8 @@ class State(NamedTuple):
 class Rates(NamedTuple):
     """Numbers that are traced, so that a sweep over them compiles once.
 
-    The learning rate warms up over `warmup` updates, then falls along a cosine to `final` times itself
-    at `steps`. `weights` holds a factor for each named loss, 1 unless given; the critic's is "adversarial".
+    The learning rate warms up over `warmup` updates, stays until `hold`, then falls along a cosine to `final` times
+    itself at `steps`. `weights` holds a factor for each named loss, 1 unless given; the critic's is "adversarial".
     """
 
     learning_rate: float
@@ -44,11 +44,13 @@ class Rates(NamedTuple):
     final: float = 1.0
     averaging: float = 0.0
     penalty: float = 10.0
+    hold: int = 0
 
     def at(self, step: ArrayLike) -> Float[Array, ""]:
         """The generator's learning rate. The schedules run over [0, 1], so that their lengths can be traced."""
         rise, fall = optax.linear_schedule(0, 1, 1), optax.cosine_decay_schedule(self.learning_rate, 1, self.final)
-        return jnp.asarray(rise(step / (self.warmup + 1)) * fall(step / self.steps))
+        fallen = jnp.maximum(step - self.hold, 0) / (self.steps - self.hold)
+        return jnp.asarray(rise(step / (self.warmup + 1)) * fall(fallen))
 
 
 @functools.cache

@@ -53,7 +53,12 @@ def _critic_step(
             (compared.fake, compared.condition),
         )
         real, fake = score(critic, *both).reshape(2, -1).mean(1)
-        penalty = gradient_penalty(lambda x: score(critic, x, compared.condition), compared.real, compared.fake, mix)
+        penalty = gradient_penalty(
+            lambda x: score(critic, x, compared.condition),
+            compared.real,
+            compared.fake,
+            mix[: len(jax.tree.leaves(compared.real)[0])],
+        )
         parts = device_mean({"critic_gap": real - fake, "penalty": penalty}, axis_name)
         return rates.penalty * parts["penalty"] - parts["critic_gap"], parts
 

@@ -1,4 +1,4 @@
-"""Drawn tables mended until they keep the rules. Values that a user gave, and times, stay as they are."""
+"""Drawn tables and series, mended until they keep the rules. Values that a user gave, and times, stay as they are."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,12 +19,17 @@ _DONORS = 20
 
 @dataclasses.dataclass
 class Draft:
-    """A grid that is changed in place, but for its `fixed` cells. `limits` are the real ranges of its numbers."""
+    """A grid that is changed in place, but for its `fixed` cells. `limits` are the real ranges of its numbers.
+
+    In a `smooth` one, values that are out of order move no further than they must, and results that are only a
+    rounding off are worked out too.
+    """
 
     grid: Grid
     fixed: dict[str, Mask]
     limits: dict[str, tuple[float, float]]
     rng: np.random.Generator
+    smooth: bool = False
     computed: frozenset[str] = frozenset()
     changed: bool = False
 
@@ -92,7 +97,7 @@ def _order(rule: Order, draft: Draft) -> None:
         if table != rule.table:
             own, bound = grid.summary(own, "first"), grid.summary(bound, "min")
         if (wrong := own > bound + 1e-12 * np.abs(bound)).any():
-            donor = _donors(draft.rng, bound, own <= bound)
+            donor = np.full(len(own), -1) if draft.smooth else _donors(draft.rng, bound, own <= bound)
             alike = grid.fields[rule.low].kind == grid.fields[rule.high].kind
             values = np.where(donor >= 0, grid.get(name, table)[donor], sign * bound)
             draft.put(name, table, wrong & ((donor >= 0) | alike), values)
@@ -131,7 +136,7 @@ def _solved_for(rule: Sum | Product, name: str) -> Sum | Product:
 def _compute(rule: Sum | Product, draft: Draft) -> None:
     """Where the result was given, the last free term follows from it."""
     for reading in (rule, *(_solved_for(rule, name) for name, _ in reversed(rule.terms) if name != draft.grid.time)):
-        if (wrong := rule.broken(draft.grid)).any():
+        if (wrong := rule.broken(draft.grid) | (draft.smooth and reading is rule)).any():
             values = reading.computed(draft.grid)
             draft.put(reading.target, rule.table, wrong & ~np.isnan(values), values)
 
