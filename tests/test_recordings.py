@@ -100,6 +100,10 @@ def test_flat_stretches_and_a_converters_levels_come_back():
     assert np.mean(np.diff(found[..., 0])[:, moving[1:]] == 0) < 0.06
     assert_allclose((found - 0.013) / 0.037, np.rint((found - 0.013) / 0.037), atol=0.02)
     assert not texture.fit(rng.normal(size=(50, 20, 1)).round(2)).lattice.any()
+    assert not texture.fit(rng.normal(1e9, 0.01, (50, 20, 1))).step.any()
+    assert (
+        texture.applied(texture.Texture(*np.array([[0.01], [0], [0], [0]])), np.full((1, 1, 1), 0.004), 0.004) == 0.01
+    )
 
 
 def test_covariates_by_step_drive_the_samples_at_any_length():

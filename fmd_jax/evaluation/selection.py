@@ -87,6 +87,8 @@ def reviewer(
             return Review({}, figures, stop=figures["novelty"] < least - HOPELESS, objection=objection)
         if fid:
             figures["validation_fid"] = fid(signals)
-        return Review(dict.fromkeys(params, figures.get("validation_fid", 0.0)), figures)
+        # Few held-out series cannot tell close scores apart, and of those the later checkpoint has learnt more.
+        score = figures.get("validation_fid", 0.0)
+        return Review(dict.fromkeys(params, score), figures, tolerance=score / max(len(held), 1) ** 0.5)
 
     return review

@@ -109,7 +109,9 @@ class SeriesModel:
 
     def _values(self, signal: Values, whole_series: bool, given: Values | None = None) -> Values:
         """In the user's units, with the data's texture and rules. Values that are `given` are kept."""
-        values = texture.applied(self.texture, units.decode(self.units, signal, whole_series))
+        values = texture.applied(
+            self.texture, units.decode(self.units, signal, whole_series), self.units.low, self.units.high
+        )
         known: Bool[np.ndarray, "case time channel"] | bool = False if given is None else ~np.isnan(given)
         steps = dict(zip(self.channels, np.asarray(self.texture.step).tolist(), strict=True))
         return series_rules.mended(

@@ -38,11 +38,17 @@ def _lattice(values: Float[np.ndarray, " value"], step: float) -> tuple[float, f
     return (spacing, (origin + levels[0]) % spacing) if spacing > 1.5 * step and fits.mean() > 0.99 else (0.0, 0.0)
 
 
+def _step(values: Float[np.ndarray, " value"]) -> float:
+    """`resolution` forgives the noise of 32 bits, which on a high level may be all that varies."""
+    step = grids.resolution(values[:: len(values) // 5000 | 1])
+    return step if step and np.abs(np.rint(values / step) * step - values).max() <= 1e-3 * values.std() else 0.0
+
+
 def fit(values: Values) -> Texture:
     """Without flat stretches, which `calibrated` adds once there are samples."""
     channels = [own[~np.isnan(own)] for own in np.moveaxis(values, 2, 0)]
     some = [own[:: len(own) // 100_000 | 1] for own in channels]
-    step = np.array([grids.resolution(own[:: len(own) // 5000 | 1]) for own in some])
+    step = np.array([_step(own) for own in some])
     lattice, origin = np.array([_lattice(*pair) for pair in zip(some, step, strict=True)]).T
     return Texture(step, lattice, origin, 0 * step)
 
@@ -53,14 +59,24 @@ def _flat(values: Values, calm: PerChannel | float) -> Bool[np.ndarray, "case ti
     return still[:, 1:-1] & (still[:, :-2] | still[:, 2:])
 
 
-def applied(texture: Texture, values: Values) -> Values:
-    """With each flat stretch at its mean, and on the grid."""
+def applied(
+    texture: Texture, values: Values, low: PerChannel | float = -np.inf, high: PerChannel | float = np.inf
+) -> Values:
+    """With each flat stretch at the value in its middle, and on the grid between `low` and `high`."""
     if texture.calm.any():
-        rows = values.transpose(0, 2, 1)
-        stretch = np.cumsum(~_flat(values, texture.calm).transpose(0, 2, 1)) - 1
-        values = (
-            (np.bincount(stretch, rows.ravel()) / np.bincount(stretch))[stretch].reshape(rows.shape).transpose(0, 2, 1)
-        )
+        rows, opens = values.transpose(0, 2, 1), ~_flat(values, texture.calm).transpose(0, 2, 1).ravel()
+        starts = np.flatnonzero(opens)
+        middles = (starts + np.append(starts[1:], rows.size)) // 2
+        values = rows.ravel()[middles][np.cumsum(opens) - 1].reshape(rows.shape).transpose(0, 2, 1)
+    coarsest = np.maximum(texture.lattice, texture.step)
+    if not coarsest.any():
+        return values
+    rounded = _on_grid(texture, values)
+    inward = (rounded < low - coarsest / 100) * 1.0 - (rounded > high + coarsest / 100)
+    return _on_grid(texture, rounded + inward * coarsest) if inward.any() else rounded
+
+
+def _on_grid(texture: Texture, values: Values) -> Values:
     if (on := texture.lattice > 0).any():
         snapped = (
             texture.origin + np.rint((values - texture.origin) / np.where(on, texture.lattice, 1)) * texture.lattice
