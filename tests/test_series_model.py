@@ -176,7 +176,7 @@ def test_the_checkpoint_with_the_least_validation_fid_is_kept():
 )
 def test_the_paper_recipe_learns_with_any_of_its_parts(changes):
     settings = fmd_jax.config.override(
-        fmd_jax.config.paper_series(), changes | {"train.learning_rate": 3e-3, "train.validation": 0}
+        fmd_jax.config.paper_series(), changes | {"train.learning_rate": 1e-3, "train.validation": 0}
     )
     first, *_, last = fmd_jax.fit_series(*waves(), steps=128, config=settings).notes["history"][1:]
     assert {"spectral", "transition"} < set(last)

@@ -76,7 +76,8 @@ def fit(
         loop.rates_from(config, progress.MOST_STEPS),
     )
     params, history = training.trained(task, params, data, rates, choices.optimiser, overlap)
-    tuned = training.tuned(task, params, rates, int(history[-1]["step"])) if training.wants_tuning(params) else {}
+    updates = int(history[-1]["step"])
+    tuned = training.tuned(task, params, rates, updates) if training.wants_tuning(params, updates) else {}
 
     channels, grain = source.schema.channels(series.values.shape[2]), texture.fit(series.values)
     if (flat := texture.flat_shares(series.values)).any():

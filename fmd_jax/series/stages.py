@@ -28,6 +28,8 @@ LEAST_VARIANCE = 0.95
 # Tuning takes this many calls of the network for each update that trained it, at this share of the rate.
 TUNING_CALLS, TUNING_RATE = 1.5, 0.1
 MOST_WIDENING = 300
+# A shorter fit is a trial, and not worth compiling a critic for.
+LEAST_TRAINED = 500
 
 
 def _variance(x: np.ndarray, codes: np.ndarray) -> float:
@@ -124,12 +126,12 @@ class Stages:
             "training", phases, params, losses.Data(self.process, data, np.int32(count)), rates, self.steps, until=until
         )
 
-    def wants_tuning(self, params: Params) -> bool:
-        """A sampler of few steps always does, and any other if it is too narrow."""
+    def wants_tuning(self, params: Params, trained: int) -> bool:
+        """A sampler of few steps always does, and any other if so many updates left it too narrow."""
         config, models = self.config, self.models()
         if not config.model.diffusion or config.sample.steps <= FEW_STEPS:
             return config.model.diffusion
-        if not (config.loss.adversarial and config.train.n_critic and config.train.n_plain) or config.train.steps:
+        if not (config.loss.adversarial and config.train.n_critic and config.train.n_plain) or trained < LEAST_TRAINED:
             return False
         like = self.train.take(models)
         found = _variance(self.signals(params, models, config.sample.steps), like.codes)
