@@ -12,7 +12,6 @@ from fmd_jax.schema import keeping, rule_text, rules
 from fmd_jax.schema.grid import Field, Grid
 from fmd_jax.tables import counting
 
-QUICK = {"loss.adversarial": 0, "loss.spectral": 0}
 LAND = dict(zip("abcdefghijkl", "XXXYYYZZZWWW", strict=True))
 
 
@@ -48,7 +47,7 @@ def assert_rows_are_possible(parent, child):
 
 @pytest.fixture(scope="module")
 def model():
-    return fmd_jax.fit_tables(*accounts(), key="id", time="day", steps=400, config=QUICK)
+    return fmd_jax.fit_tables(*accounts(), key="id", time="day", steps=400)
 
 
 def test_samples_keep_every_rule_also_after_saving(model, tmp_path):
@@ -158,7 +157,7 @@ def test_opening_hours_and_a_parents_effect_are_kept():
     )
     table["plus"] = table["id"] % 2 == 0
     table["spend"] = (rng.gamma(4, 5, 3000) * np.where(table["plus"], 3, 1)).round(2)
-    _, new = fmd_jax.fit_tables(table, key="id", time="at", steps=150, config=QUICK).sample(600)
+    _, new = fmd_jax.fit_tables(table, key="id", time="at", steps=150).sample(600)
     assert new["at"].dt.hour.between(9, 16).all()
     assert (new["at"].dt.day_of_week < 5).all()
     assert new.groupby("id")["at"].is_monotonic_increasing.all()

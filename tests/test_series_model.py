@@ -178,7 +178,7 @@ def test_the_paper_recipe_learns_with_any_of_its_parts(changes):
     settings = fmd_jax.config.override(
         fmd_jax.config.paper_series(), changes | {"train.learning_rate": 1e-3, "train.validation": 0}
     )
-    first, *_, last = fmd_jax.fit_series(*waves(), steps=128, config=settings).notes["history"][1:]
+    first, *_, last = fmd_jax.fit_series(*waves(), steps=384, config=settings).notes["history"][1:]
     assert {"spectral", "transition"} < set(last)
     assert ("adversarial" in last) == ("train.n_critic" not in changes)
     assert last["reconstruction"] < 0.8 * first["reconstruction"]

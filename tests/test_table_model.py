@@ -15,8 +15,6 @@ from fmd_jax.data.simulated import simulate
 from fmd_jax.schema import description
 from fmd_jax.tables import columns, counting, losses, rows
 
-QUICK = {"loss.adversarial": 0, "loss.spectral": 0}
-
 
 def shops():
     rng = np.random.default_rng(0)
@@ -218,7 +216,7 @@ def test_a_flat_table_with_two_keys_irregular_hours_and_single_rows():
             )
         )
     real = pd.concat(parts)
-    parent, child = fmd_jax.fit_tables(real, key=["store", "dept"], time="at", config=QUICK).sample(600)
+    parent, child = fmd_jax.fit_tables(real, key=["store", "dept"], time="at").sample(600)
     assert (list(parent), list(child)) == (["store", "dept", "region"], list(real))
     assert not set(parent["store"]) & set(real["store"])
     assert set(zip(*child.groupby(["store", "dept"]).size().reset_index()[["dept", 0]].T.to_numpy(), strict=True)) == {
@@ -243,7 +241,7 @@ def test_shortest_and_longest_sequences(parents, length):
             "v": np.random.default_rng(0).normal(5, 2, parents * length),
         }
     )
-    _, child = fmd_jax.fit_tables(real, key="id", time="t", steps=60, config=QUICK | {"data.min_parents": 2}).sample(60)
+    _, child = fmd_jax.fit_tables(real, key="id", time="t", steps=60, config={"data.min_parents": 2}).sample(60)
     assert child["t"].tolist() == list(range(length)) * 60
     assert (child["v"].mean(), child["v"].std()) == pytest.approx((real["v"].mean(), real["v"].std()), abs=0.6)
 

@@ -276,7 +276,9 @@ def classes_of(series: SeriesSet) -> tuple[np.ndarray, Int[np.ndarray, " case"]]
     classes, codes = np.unique(
         np.zeros(len(series.values), int) if series.labels is None else series.labels, return_inverse=True
     )
-    check_limit("classes", len(classes), "labels must be classes, not measurements; is the label column the right one?")
+    check_limit(
+        "classes", len(classes), "is the label column the right one? For measurements set config.data.targets=true"
+    )
     return classes, codes.astype(np.int32)
 
 

@@ -67,11 +67,10 @@ class Job:
         if self.config.sample.strength:
             found.remarks.append("These samples are variations of the training series, and stay close to them.")
         some = (side.take(np.unique(np.arange(100) * len(side.values) // 100)) for side in (self.train, samples))
-        real, ours = (model.state_paths(side.values, side.targets) for side in some)
+        steps = min(self.train.values.shape[1], samples.values.shape[1])
+        real, ours = (model.state_paths(side.values[:, :steps], side.targets) for side in some)
         states, windowing = model.process.states, model.design.windowing
-        return found, [
-            series_figures.states(real, ours, samples.values.shape[1], states.power(windowing), states.chain.pooled)
-        ]
+        return found, [series_figures.states(real, ours, steps, states.power(windowing), states.chain.pooled)]
 
 
 def _layout(model: SeriesModel) -> series_files.Layout:

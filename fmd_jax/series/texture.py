@@ -41,7 +41,7 @@ def _lattice(values: Float[np.ndarray, " value"], step: float) -> tuple[float, f
 def _step(values: Float[np.ndarray, " value"]) -> float:
     """`resolution` forgives the noise of 32 bits, which on a high level may be all that varies."""
     step = grids.resolution(values[:: len(values) // 5000 | 1])
-    return step if step and np.abs(np.rint(values / step) * step - values).max() <= 1e-3 * values.std() else 0.0
+    return step if step and np.abs(np.rint(values / step) * step - values).max() <= 2e-4 * np.ptp(values) else 0.0
 
 
 def fit(values: Values) -> Texture:

@@ -83,9 +83,10 @@ def _unwarped(values: Values, exponent: PerChannel, pivot: PerChannel) -> Values
 
 def _warp(values: Values) -> tuple[PerChannel, PerChannel]:
     """For each positive channel the exponent under which its steps are likeliest, taken as Laplace; and a pivot."""
-    exponent, pivot = np.ones((2, values.shape[2]))
+    (exponent, pivot), fences = np.ones((2, values.shape[2])), outliers.fences(values)
     for i in np.flatnonzero(np.nanmin(values, (0, 1)) > 0):
         own = values[:: max(values[..., 0].size // 200_000, 1), :, i]
+        own = np.where(own > fences.high[i], np.nan, own)  # A spike is a large step to a high level, but no noise.
         steps = np.diff(own, axis=1)
         if (moves := np.abs(steps) > 0).sum() < 100:
             continue
