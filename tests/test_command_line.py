@@ -102,7 +102,7 @@ def test_envelope_mode(cli):
         (["--config=series", "--config.data.train=b.tsv"], "b.tsv does not exist"),
         (["--config=gunpoint", "--config.train.stpes=1"], "did you mean config.train.steps?"),
         (["--config=gunpoint", "--config.train.steps=many"], "must be a whole number"),
-        (["--config=gunpoint", "--config.model.states=0"], "at least 1"),
+        (["--config=gunpoint", "--config.model.width=0"], "at least 1"),
         (["--config=gunpoint", "--config.data.test=a.tsv"], "not in the training data; choose from 1, 2"),
         (["--config=beef", "--config.data.root=."], "put Beef_TRAIN.tsv"),
         (["--config=gunpoint", "--cuont=1"], "cuont"),

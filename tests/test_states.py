@@ -79,6 +79,8 @@ def test_held_out_series_refuse_states_that_are_not_there():
     rng = np.random.default_rng(0)
     x = scipy.signal.lfilter([1], [1, -0.9], rng.normal(size=(100, 300)))[:, 100:, None].astype("f")
     assert_array_equal(regimes.fit(rng, x, x == x, False, None, 0)[0].masks, 1)
+    x = np.concatenate([x, 0 * x], 2)
+    assert_array_equal(regimes.fit(rng, x, x == x, False, None, 0)[0].masks, 1)
     x = waves()[0][..., None].astype("f")
     found, windowing = regimes.fit(rng, x - basis.fit(x, True).mean, x == x, True, None, 0)
     assert windowing.count(48) >= 3

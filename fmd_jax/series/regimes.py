@@ -146,7 +146,9 @@ def _refined(
     sums, counts = _band_sums(found._local(coefficients, windowing), windowing, found.weights)
     weights, prior = known_shares(known, windowing), PRIOR_COEFFICIENTS * found.weights.ravel()
     mean = np.tensordot(weights, sums, 2) / np.maximum(weights.sum(0) @ counts, 1e-9)
-    mean = np.maximum(mean, 1e-9 * mean.mean() + 1e-20)
+    # A constant channel has the floor in every state, and so no mask.
+    floor = 1e-9 * mean.mean() + 1e-20
+    mean = np.maximum(mean, floor)
     if spectra is None:
         # Single bands are too noisy to cluster on.
         groups = np.arange(0, windowing.hop, max(windowing.hop // 8, 2))
@@ -160,7 +162,8 @@ def _refined(
     for _ in range(ROUNDS if count > 1 else 1):
         members = np.eye(count, dtype=np.float32)[paths] * weights[..., None]
         totals = members.reshape(-1, count).T @ sums.reshape(-1, len(mean)) + prior * mean
-        spectra, pooled = totals / (members.sum(0).T @ counts + prior), states.transition_matrix(members)
+        spectra = np.maximum(totals / (members.sum(0).T @ counts + prior), floor)
+        pooled = states.transition_matrix(members)
         paths = chains.best_paths(_log_likelihoods(sums, counts, spectra) * weights[..., None], np.asarray(pooled))
     assert spectra is not None
     order, shape = np.argsort((spectra / mean).mean(1)), (count, windowing.hop, x.shape[2])

@@ -92,7 +92,7 @@ class Stages:
         def draw(params: Params, models: np.ndarray) -> np.ndarray:
             return self.signals(params, models, steps, strength)
 
-        review = self.select(draw, train.x, train.codes, self.held, stage == "tuning")
+        review = self.select(draw, train.x, train.codes, self.held, stage == "distilling")
         settings = {
             "seed": self.config.seed,
             "checkpoint": self.checkpoints and self.checkpoints / stage,
@@ -151,7 +151,7 @@ class Stages:
         )
         phases = recipes.sampler_phases(self.config, distillation.SamplerTask(task, steps), self.train.x.shape)
         try:
-            return self.run("tuning", phases, params, data, rates, steps)[0]
+            return self.run("distilling", phases, params, data, rates, steps)[0]
         except loop.Rejected:
             if steps <= FEW_STEPS:
                 raise
