@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fmd_jax import config, spectral
     from fmd_jax.augmenting import Augmenter
     from fmd_jax.evaluation.entry import evaluate, report
-    from fmd_jax.fitting import fit_series, fit_tables
+    from fmd_jax.fitting import fit_database, fit_series, fit_tables
     from fmd_jax.loading import load
     from fmd_jax.schema.entry import infer_schema
     from fmd_jax.schema.series_files import read_series
@@ -22,6 +22,7 @@ __all__ = [
     "TrainingError",
     "config",
     "evaluate",
+    "fit_database",
     "fit_series",
     "fit_tables",
     "infer_schema",
@@ -37,6 +38,7 @@ _HOMES = {
     "Augmenter": "augmenting",
     "evaluate": "evaluation.entry",
     "report": "evaluation.entry",
+    "fit_database": "fitting",
     "fit_series": "fitting",
     "fit_tables": "fitting",
     "load": "loading",

@@ -1,4 +1,4 @@
-"""The two base configs, and finding, changing and checking configs. docs/configuration.md explains each field."""
+"""The base configs, and finding, changing and checking configs. docs/configuration.md explains each field."""
 
 import copy
 import difflib
@@ -15,6 +15,8 @@ from fmd_jax.errors import InputError, listing
 
 ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | None
 
+# These may be URLs with a password, so no model or workdir keeps them.
+ADDRESSES = ("data.source", "data.output", "data.test")
 _READING = ("time", "ignore", "schema", "decimal", "date_order")
 _CHOICES = {
     "model.denoiser": ("default", "paper"),
@@ -124,6 +126,14 @@ def tables() -> ConfigDict:
     ).lock()
 
 
+def database() -> ConfigDict:
+    """The defaults of `tables`, with the fields that name a whole database."""
+    own = ("source", "output", "links", "without_links", "times", "keep", "people")
+    base, pair = tables().to_dict(), ("parent", "child", "key", "time", "chain", "parents", "steps", "states")
+    data = dict.fromkeys(own, "") | {name: value for name, value in base["data"].items() if name not in pair}
+    return ConfigDict(base | {"kind": "database", "data": data}).lock()
+
+
 def fields(tree: ConfigDict | Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Dotted names and values."""
     for name, value in tree.items():
@@ -178,7 +188,7 @@ def find(name: str) -> ConfigDict:
     except (AttributeError, KeyError, TypeError, SyntaxError, NameError, ImportError) as error:
         cause = " ".join(str(error).split())
         raise InputError(
-            f"{path}: get_config() must return an edited fmd_jax.config.series() or tables(): {cause}"
+            f"{path}: get_config() must return an edited fmd_jax.config.series(), tables() or database(): {cause}"
         ) from error
     return override(base, found)
 

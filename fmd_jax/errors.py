@@ -1,6 +1,8 @@
-"""The one error that means "the input is wrong", and the stated size limits."""
+"""The one error that means "the input is wrong", the stated size limits, and the wording of messages."""
 
+import re
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 
 class InputError(ValueError):
@@ -17,6 +19,7 @@ LIMITS = {
     "values in a series (steps x channels)": 500_000,
     "values in the set (series x longest x channels)": 200_000_000,
     "classes": 1_000,
+    "tables in a database": 200,
     "columns in a table": 200,
     "categories in a column": 250_000,
     "rows in a table": 50_000_000,
@@ -43,3 +46,12 @@ def listing(values: Iterable[object], most: int = 20) -> str:
     """Values for a message: the first few, and a count of the others."""
     names = [str(value) for value in values]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def without_passwords(text: str, url: str) -> str:
+    """`text` without any password that `url` holds, nor a piece of one that a parser took for something else."""
+    spelt = re.findall(r"(?s)://[^:/@]*:(.*)@", url) + re.findall(r"(?i)(?:password|pwd)(?:=|%3D)([^&;]+)", url)
+    secrets = {piece for secret in spelt for piece in (secret, unquote(secret), *re.split("[@/?]", secret)) if piece}
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text.replace(f"%3D{secret}", "%3D***"))
+    return text

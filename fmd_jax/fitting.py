@@ -1,7 +1,7 @@
-"""`fmd_jax.fit_series` and `fmd_jax.fit_tables`: read the data, assemble the parts, and train."""
+"""`fit_series`, `fit_tables` and `fit_database`: read the data, assemble the parts, and train."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fmd_jax.evaluation.selection import Watch
     from fmd_jax.schema.series_files import Source
     from fmd_jax.series.model import SeriesModel
+    from fmd_jax.tables.database import DatabaseModel
     from fmd_jax.tables.model import TableModel
 
 
@@ -121,3 +122,37 @@ def fit_tables(
         settings,
         parts,
     )
+
+
+def fit_database(
+    source: Any,
+    *,
+    links: Sequence[str] | str = (),
+    times: Mapping[str, Any] | None = None,
+    keep: Sequence[str] | str = (),
+    seed: int | None = None,
+    steps: int | None = None,
+    config: configs.ConfigLike = None,
+    schema: SchemaLike = None,
+    optimiser: optax.GradientTransformation | None = None,
+) -> "DatabaseModel":
+    """Fit a whole database, with one model of `fit_tables` for each table and its parent.
+
+    Args:
+      source: frames or files by table name, a folder of files, an SQLite file or an SQLAlchemy URL. It is only read.
+      links: foreign keys such as "trans.account_id -> account.account_id", besides those declared or found.
+      times: by table, the column that orders a parent's rows, or None for no order. By default it is found.
+      keep: public lists, such as a table of regions, which pass through unchanged.
+      seed: overrides `config.seed`.
+      steps: overrides `config.train.steps`, for each table.
+      config: a config, or changes such as {"data.people": "customer"}.
+      schema: an edited result of `infer_schema`, or its file.
+      optimiser: in place of Adam and its schedule.
+    """
+    from fmd_jax.schema import database_schema
+    from fmd_jax.tables import database, database_fit
+
+    parts = choices.checked(None, optimiser, None, None, database.DatabaseModel)
+    settings = configs.resolve(configs.database(), config, seed, steps)
+    described = database_schema.from_user(source, settings.data, schema, links, times, keep)
+    return database_fit.fit(described, settings, parts)

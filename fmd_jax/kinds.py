@@ -10,12 +10,13 @@ class Kind(NamedTuple):
     config: str
     job: str
     restore: str
-    from_format_1: str
+    from_format_1: str = ""
 
 
 KINDS = {
     "series": Kind("config:series", "jobs.series_job", "series.model:restore", "migrations.series:from_format_1"),
     "tables": Kind("config:tables", "jobs.table_job", "tables.model:restore", "migrations.tables:from_format_1"),
+    "database": Kind("config:database", "jobs.database_job", "tables.database:restore"),
 }
 
 

@@ -11,7 +11,7 @@ from fmd_jax.errors import InputError
 
 
 def load(path: files.PathLike, denoiser: nn.Module | None = None) -> Any:
-    """The `SeriesModel` or `TableModel` saved in `path`, or in its `model` folder if it is a workdir.
+    """The model saved in `path`, or in its `model` folder if it is a workdir.
 
     A saved model holds no code, so one that was fitted with a `denoiser` of your own needs it again.
     """

@@ -4,6 +4,7 @@
   python -m fmd_jax.main --config=series --config.data.train=A.tsv [--config.data.test=B.tsv]
   python -m fmd_jax.main --config=tables --config.data.parent=P.csv --config.data.child=C.csv \\
       --config.data.key=id --config.data.time=step
+  python -m fmd_jax.main --config=database --config.data.source=FOLDER|FILE.sqlite|URL [--config.data.keep=TABLE]
   python -m fmd_jax.main --mode=inspect --config=...
   python -m fmd_jax.main --mode=sample --workdir=DIR --count=5000
   python -m fmd_jax.main --mode=impute --workdir=DIR --input=FILE
@@ -13,6 +14,7 @@
 Any field of the config can be set as --config.FIELD=VALUE, such as --config.seed=1.
 """
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -22,7 +24,7 @@ from absl import app, flags, logging
 from ml_collections import ConfigDict, config_flags
 
 from fmd_jax import config as configs
-from fmd_jax.errors import InputError, TrainingError
+from fmd_jax.errors import InputError, TrainingError, without_passwords
 
 
 def _define_flags() -> flags.FlagValues:
@@ -31,7 +33,7 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("config", None, "A config file, or the name of a bundled one.", known)
     flags.DEFINE_string("workdir", None, "The run's folder; by default under runs/, named by data and settings.", known)
     flags.DEFINE_integer(
-        "count", None, "Series or parents to sample; with impute, steps or rows to add.", 0, 10**9 - 1, known
+        "count", None, "Series, parents or people to sample; with impute, steps or rows to add.", 0, 10**9 - 1, known
     )
     flags.DEFINE_string("samples", None, "With evaluate: the file or folder to score.", known)
     flags.DEFINE_string(
@@ -102,7 +104,7 @@ def main(arguments: list[str]) -> int:
     except SystemExit as done:
         return int(done.code or 0)
     except (flags.Error, InputError, TrainingError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {functools.reduce(without_passwords, arguments, str(error))}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
     except OSError as error:
         print(f"error: {error}; mend that and run the same command to go on", file=sys.stderr)

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Each module with the names to show; none for all its public ones.
 SHOWN = {
-    "fitting": "fit_series fit_tables",
+    "fitting": "fit_series fit_tables fit_database",
     "loading": "",
     "augmenting": "",
     "schema.entry": "",
@@ -17,6 +17,7 @@ SHOWN = {
     "schema.description": "Schema Column",
     "series.model": "SeriesModel",
     "tables.model": "TableModel",
+    "tables.database": "DatabaseModel",
     **{f"series.{name}": "" for name in ("states", "diffusion", "generator")},
     "series.regimes": "Regimes",
     "series.losses": "reconstruction_error spectral_loss transition_loss",

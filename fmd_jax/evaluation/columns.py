@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from fmd_jax.evaluation.verdicts import GOOD, UNKNOWN, Evidence, graded, worst_first
-from fmd_jax.schema import rarity, rule_finding, rules
+from fmd_jax.schema import ranks, rarity, rule_finding, rules
 from fmd_jax.schema.grid import Field, Grid, Index, Values
 
 MOST_LABELS = 12
@@ -74,33 +74,13 @@ def summed_up(evidence: list[Evidence], all_is_well: str) -> list[Evidence]:
     return [each for each in worst_first(evidence) if each.grade != GOOD] or [Evidence(GOOD, all_is_well)]
 
 
-def as_numbers(name: str, field: Field, values: Values) -> list[tuple[str, Values]]:
-    """A column as things that can correlate: itself, or indicators of its three commonest labels."""
-    if field.kind != "label":
-        return [(name, values)]
-    return [(name, (values == code) * 1.0) for code in range(min(max(len(field.labels) - 1, 1), 3))]
-
-
-def rank_correlations(
-    columns: list[Values],
-) -> tuple[Float[np.ndarray, "column column"], Float[np.ndarray, "column column"]]:
-    """Spearman's, with gaps at the mean rank, and the share of rows that each pair has."""
-    ranks = pd.DataFrame(np.column_stack(columns)).rank()
-    standard, known = (
-        ((ranks - ranks.mean()) / ranks.std(ddof=0)).fillna(0).to_numpy(),
-        ranks.notna().to_numpy(np.float32),
-    )
-    both = known.T @ known
-    return standard.T @ standard / np.maximum(both, 1), both / len(ranks)
-
-
 def links(
     real: list[tuple[str, Values]], ours: list[tuple[str, Values]], units: tuple[int, int], what: str
 ) -> list[Evidence]:
     """Pairs of columns whose correlation is off. It is good evidence of no fault that there are none."""
     if len(real) < 2:
         return []
-    (usual, filled), (found, _) = (rank_correlations([values for _, values in side]) for side in (real, ours))
+    (usual, filled), (found, _) = (ranks.correlations([values for _, values in side]) for side in (real, ours))
     error = (
         SURE
         * np.sqrt((1 / units[0] + 1 / units[1]) / np.maximum(filled, 1e-9))

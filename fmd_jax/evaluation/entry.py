@@ -42,10 +42,22 @@ def _tables(
     return table_assessment.assess(train.tables, train.schema, ours, unseen, data.min_parents, data.target)
 
 
+def _database(real: Any, samples: Any, test: Any, data: ConfigDict, schema: description.SchemaLike) -> Assessment:
+    from fmd_jax.evaluation import database_assessment
+    from fmd_jax.schema import database_schema
+
+    train = database_schema.from_user(real, data, schema)
+    unseen = None if test is None else database_schema.tables_like(train, test, data)
+    return database_assessment.assess(train, database_schema.tables_like(train, samples, data), unseen, data)
+
+
 def _assess(
     real: Any, samples: Any, test: Any, key: Any, time: Any, config: configs.ConfigLike, schema: Any, **data: str
 ) -> Assessment:
     changes = {f"data.{name}": value for name, value in data.items() if value}
+    if description.is_database(real, configs.changes_of(config), schema):
+        data_fields = configs.override(configs.resolve(configs.database(), config), changes).data
+        return _database(real, samples, test, data_fields, schema)
     if key or description.kind_of(schema) == "tables":
         return _tables(
             real,
@@ -78,7 +90,8 @@ def evaluate(
 
     Args:
       real: the training data. Series are a file, an array or a pair (x, y). Tables are a pair (parent, child) of
-        frames or files, one flat table, or a folder that holds parent.csv and child.csv.
+        frames or files, one flat table, or a folder that holds parent.csv and child.csv. A database is as in
+        `infer_schema`.
       samples: generated data, likewise.
       test: real data that training did not see, likewise.
       key: for tables, as in `fit_tables`.
@@ -112,6 +125,6 @@ def report(
         from fmd_jax.data import outputs
         from fmd_jax.evaluation import page
 
-        title = Path(real).name if isinstance(real, str | os.PathLike) else "Generated data"
+        title = Path(real).name if isinstance(real, str | os.PathLike) and "://" not in str(real) else "Generated data"
         outputs.write_texts(files.real_path(folder), page.texts(title, found))
     return verdicts.to_json(found.verdicts)

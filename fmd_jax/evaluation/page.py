@@ -36,6 +36,8 @@ MEANINGS = {
     "per_parent_error": "envelope distance to the most similar real parent",
     "marginals": "total variation of child columns",
     "autocorrelation": "mean error in autocorrelation",
+    "dangling_keys": "share of rows whose key points to no row",
+    "children": "total variation of the number of rows for each row that they point to, by real tenths",
     "parent_marginals": "total variation of parent columns",
 }
 

@@ -1,6 +1,7 @@
 """The verdicts on generated tables."""
 
 import math
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from fmd_jax.evaluation.assessment import Assessment, Scores, side_by_side
 from fmd_jax.evaluation.columns import Side
 from fmd_jax.evaluation.verdicts import UNKNOWN, Evidence, graded
 from fmd_jax.schema import grid as grids
-from fmd_jax.schema import identifiers
+from fmd_jax.schema import identifiers, ranks
 from fmd_jax.schema.description import Schema
 from fmd_jax.schema.grid import Grid, Values
 from fmd_jax.schema.relational import Linked
@@ -51,7 +52,7 @@ def _view(tables: Linked, schema: Schema, like: Grid | None = None) -> View:
 def sides(real: Grid, ours: Grid, name: str) -> tuple[Side, Side]:
     """A column of both, with a value for each parent if it is the parents'."""
     table = "parent" if name in real.above else "child"
-    return Side(real.get(name, table), real.owners(table)), Side(ours.get(name, table), ours.owners(table))
+    return Side(real.get(name, table), real.holders(table)), Side(ours.get(name, table), ours.holders(table))
 
 
 def _column_evidence(real: View, ours: View) -> list[Evidence]:
@@ -64,10 +65,10 @@ def _column_evidence(real: View, ours: View) -> list[Evidence]:
     found += columns.marginal("the number of rows", grids.Field("number"), *lengths)
 
     def by_row(grid: Grid) -> list[tuple[str, Values]]:
-        return [x for name in grid.varying for x in columns.as_numbers(name, grid.fields[name], grid.below[name])]
+        return [x for name in grid.varying for x in ranks.as_numbers(name, grid.fields[name], grid.below[name])]
 
     def by_parent(grid: Grid) -> list[tuple[str, Values]]:
-        own = [x for name, values in grid.above.items() for x in columns.as_numbers(name, grid.fields[name], values)]
+        own = [x for name, values in grid.above.items() for x in ranks.as_numbers(name, grid.fields[name], values)]
         rows = by_row(grid)
         means = pd.DataFrame(np.column_stack([x for _, x in rows])).groupby(grid.owner).mean()
         means = means.reindex(range(grid.parents))
@@ -141,7 +142,7 @@ def _rare_values(real: View, ours: View, schema: Schema, least: int) -> list[Evi
                 theirs, own = (
                     Side(
                         frame[column.name].map(names.as_text, na_action="ignore").to_numpy(object),
-                        view.whole.owners(table),
+                        view.whole.holders(table),
                     )
                     for frame, view in zip(frames, (real, ours), strict=True)
                 )
@@ -293,8 +294,12 @@ def assess(
     least: int = 3,
     target: str = "",
     analytic: object = None,
+    shown: Collection[str] = ("time", "child", "parent", "pairs", "totals", "rhythms"),
 ) -> Assessment:
-    """Judge `samples` against the training `tables`, and against `unseen` real ones if there are any."""
+    """Judge `samples` against the training `tables`, and against `unseen` real ones if there are any.
+
+    `shown` are the sections of figures.
+    """
     real = _view(tables, schema)
     ours, test = _view(samples, schema, real.exact), unseen and _view(unseen, schema, real.exact)
     with ThreadPoolExecutor(1) as pool:  # Spectra compile while the trees grow.
@@ -327,6 +332,6 @@ def assess(
     def sections() -> list:
         from fmd_jax.evaluation import table_figures
 
-        return table_figures.sections(real.whole, ours.whole, judged, least, scorer, prepared, analytic)
+        return table_figures.sections(real.whole, ours.whole, judged, least, scorer, prepared, analytic, shown)
 
     return Assessment(side_by_side(found | {"broken_rules": worst}, references), judged, sections, remarks)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from fmd_jax.evaluation import columns
 from fmd_jax.evaluation.detector import Features
+from fmd_jax.schema import ranks
 from fmd_jax.schema.grid import Grid, Values
 
 MOST_PAIRS = 45
@@ -40,9 +40,7 @@ def _of_values(grid: Grid, name: str, values: Values) -> dict[str, Values]:
 def closest_pairs(real: Grid) -> list[tuple[str, str]]:
     """Pairs of numbers or of dates, the most correlated first, of which at least one varies within a parent."""
     names = [name for name, field in real.fields.items() if field.kind != "label"]
-    strength = (
-        np.abs(columns.rank_correlations([real.get(name)[:5000] for name in names])[0]) if names else np.zeros((0, 0))
-    )
+    strength = np.abs(ranks.correlations([real.get(name)[:5000] for name in names])[0]) if names else np.zeros((0, 0))
     pairs = [
         (i, j)
         for i, j in itertools.combinations(range(len(names)), 2)
@@ -76,7 +74,7 @@ def summaries(grid: Grid) -> dict[str, Float[np.ndarray, " parent"]]:
         f"the share of label {i + 1} of {name}": x
         for name in frame
         if name not in measured
-        for i, (_, x) in enumerate(columns.as_numbers(name, grid.fields[name], grid.below[name]))
+        for i, (_, x) in enumerate(ranks.as_numbers(name, grid.fields[name], grid.below[name]))
     }
     parts |= {
         f"the mean change of {name}": np.abs(x - grid.previous(x))

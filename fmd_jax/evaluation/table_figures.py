@@ -1,7 +1,7 @@
 """The figures of a report on tables."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from fmd_jax.evaluation import columns, figures, table_features, table_metrics
 from fmd_jax.evaluation.columns import Side
 from fmd_jax.evaluation.figures import Section
 from fmd_jax.evaluation.verdicts import Verdict
+from fmd_jax.schema import ranks
 from fmd_jax.schema.grid import Field, Grid, Values
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -17,7 +18,7 @@ _WHOLE = Field("number", 1.0)
 
 
 def _both(grids: tuple[Grid, Grid], table: str, values: Callable[[Grid], Values]) -> list[Side]:
-    return [Side(values(grid), grid.owners(table)) for grid in grids]
+    return [Side(values(grid), grid.holders(table)) for grid in grids]
 
 
 def _column(grids: tuple[Grid, Grid], name: str, table: str = "child") -> list[Side]:
@@ -34,7 +35,9 @@ def _time(grids: tuple[Grid, Grid], least: int) -> Section:
             figures.distribution(
                 section, f"rows by {part}", Field("label", 1, _WEEKDAYS) if part == "weekday" else _WHOLE, sides, least
             )
-    gaps = [Side(np.diff(grid.get(time), prepend=0)[~grid.starts], grid.owner[~grid.starts]) for grid in grids]
+    gaps = [
+        Side(np.diff(grid.get(time), prepend=0)[~grid.starts], grid.holders("child")[~grid.starts]) for grid in grids
+    ]
     unit = Field("number", 1.0 if (gaps[0].values % 1 == 0).all() else 0.0)
     figures.distribution(section, f"gaps between rows{', in days' * (field.kind == 'date')}", unit, gaps, least)
     figures.distribution(
@@ -62,7 +65,7 @@ def _pairs(grids: tuple[Grid, Grid], least: int) -> Section:
         if field.kind != "label" and len(np.unique(real.get(name)[:2000])) > 2
     ]
     if len(names) > 1:
-        usual, found = (columns.rank_correlations([grid.get(name) for name in names])[0] for grid in grids)
+        usual, found = (ranks.correlations([grid.get(name) for name in names])[0] for grid in grids)
         pairs = sorted(
             itertools.combinations(range(len(names)), 2), key=lambda p: -abs(usual[p] - found[p]) - 0.05 * abs(usual[p])
         )
@@ -72,6 +75,15 @@ def _pairs(grids: tuple[Grid, Grid], least: int) -> Section:
             figures.density(
                 section, caption, (real.fields[a], real.fields[b]), _column(grids, a), _column(grids, b), least
             )
+    return section
+
+
+def _totals(grids: tuple[Grid, Grid], order: list[str], least: int) -> Section:
+    section, real = Section("Totals for each parent", [], []), grids[0]
+    numbers = [name for name in order if name in real.varying and real.fields[name].kind == "number"]
+    for name in section.first([name for name in numbers if name != real.time], 3):
+        sums = [Side(grid.summary(grid.get(name), "sum"), grid.holders("parent")) for grid in grids]
+        figures.distribution(section, f"sum of {name}", real.fields[name], sums, least)
     return section
 
 
@@ -109,30 +121,27 @@ def sections(
     scorer: table_metrics.Scorer,
     samples: table_metrics.Prepared,
     analytic: Any,
+    shown: Collection[str],
 ) -> list[Section]:
-    """Time, columns, pairs, totals and rhythms; the section with the most blamed column first."""
+    """Those `shown` of time, child, parent, pairs, totals and rhythms; that with the most blamed column first."""
     grids = real.some(200_000), ours.some(200_000)
     tables = {name: "parent" if name in real.above else "child" for name in real.fields}
     distances = {name: _distance(real.fields[name], _column(grids, name, table)) for name, table in tables.items()}
     order = figures.worst_first(list(tables), verdicts, distances)
-    found = {
-        "time": _time(grids, least),
-        "child": Section("Columns of the rows", [], []),
-        "parent": Section("Columns of the parents", [], []),
+
+    def own_columns(table: str, title: str) -> Section:
+        section = Section(title, [], [])
+        for name in section.first([name for name in order if tables[name] == table and name != real.time], 12):
+            figures.distribution(section, name, real.fields[name], _column(grids, name, table), least)
+        return section
+
+    drawers: dict[str, Callable[[], list[Section]]] = {
+        "time": lambda: [_time(grids, least)],
+        "child": lambda: [own_columns("child", "Columns of the rows")],
+        "parent": lambda: [own_columns("parent", "Columns of the parents")],
+        "pairs": lambda: [_pairs((real.some(20_000), ours.some(20_000)), least)],
+        "totals": lambda: [_totals(grids, order, least)],
+        "rhythms": lambda: _rhythms(scorer, samples, analytic),
     }
-    for table in ("child", "parent"):
-        for name in found[table].first([name for name in order if tables[name] == table and name != real.time], 12):
-            figures.distribution(found[table], name, real.fields[name], _column(grids, name, table), least)
-    totals = Section("Totals for each parent", [], [])
-    for name in totals.first(
-        [name for name in order if name in real.varying and name != real.time and real.fields[name].kind == "number"], 3
-    ):
-        sums = [Side(grid.summary(grid.get(name), "sum"), grid.owners("parent")) for grid in grids]
-        figures.distribution(totals, f"sum of {name}", real.fields[name], sums, least)
-    places = dict.fromkeys("time" if name == real.time else tables[name] for name in order)
-    return [
-        *(found[place] for place in places),
-        _pairs((real.some(20_000), ours.some(20_000)), least),
-        totals,
-        *_rhythms(scorer, samples, analytic),
-    ]
+    places = ["time" if name == real.time else tables[name] for name in order] + ["pairs", "totals", "rhythms"]
+    return [section for place in dict.fromkeys(places) if place in shown for section in drawers[place]()]

@@ -16,7 +16,7 @@ from fmd_jax.training import devices
 
 
 def side(config: ConfigDict) -> Any:
-    """The module for the config's kind of data. The two have the same names."""
+    """The module for the config's kind of data. All have the same names."""
     return kinds.part(config.kind, "job")
 
 
@@ -25,13 +25,14 @@ def assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
     from fmd_jax.evaluation import figures, page
 
     found, more = job.assess(samples, model)
-    more += [figures.training_curves(model.notes["history"])] if model else []
+    more += [figures.training_curves(model.notes["history"])] if model and "history" in model.notes else []
     outputs.write_texts(folder, page.texts(job.name, found, more))
     rows = [("", *next(iter(found.metrics.values())))]
     rows += [
         (name, *map(page.number, row.values())) for name, row in found.metrics.items() if row["generated"] is not None
     ]
-    lines = [f"{name:<22}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows]
+    width = max(22, *(len(row[0]) for row in rows))
+    lines = [f"{name:<{width}}" + "".join(f"{cell:>11}" for cell in cells) for name, *cells in rows]
     lines += [f"{verdict.name:<10}{verdict.grade:<8} {verdict.evidence[0].reason}" for verdict in found.verdicts]
     return "\n".join([*lines, f"report:  {folder / 'report.html'}"])
 

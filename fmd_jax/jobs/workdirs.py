@@ -9,25 +9,31 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
+import pandas as pd
 from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
 from fmd_jax import files
-from fmd_jax.data import outputs
+from fmd_jax.data import outputs, table_files
 from fmd_jax.errors import InputError, listing
 
 RECORD = "run.json"
 _OUTPUTS = ("model", "checkpoints", "samples", "samples.*", "metrics.json", "verdicts.json", "report.html")
-_PATHS = ("data.root", "data.train", "data.test", "data.parent", "data.child", "data.schema")
+_PATHS = ("data.root", "data.train", "data.parent", "data.child", "data.schema", *configs.ADDRESSES)
 
 
-def describe(config: ConfigDict, inputs: Iterable[Path]) -> dict[str, Any]:
-    """What makes a run this run: its settings and the content of its files, wherever those lie."""
-    digests = [
-        files.digest(Path(re.sub(r"(?i)(?<=\.xlsx)#.*", "", str(path))))
-        + "".join(re.findall(r"(?i)\.xlsx(#.*)", str(path)))
-        for path in inputs
-    ]
+def _digest(content: Path | pd.DataFrame) -> str:
+    if isinstance(content, pd.DataFrame):
+        rows = np.sort(pd.util.hash_pandas_object(content, index=False))  # A server may give them in any order.
+        return hashlib.sha256(str(list(content)).encode() + rows.tobytes()).hexdigest()[:16]
+    file, sheet = table_files.without_sheet(content)
+    return files.digest(file) + (f"#{sheet}" if sheet else "")
+
+
+def describe(config: ConfigDict, inputs: Iterable[Path | pd.DataFrame]) -> dict[str, Any]:
+    """What makes a run this run: its settings and the content of its files or tables, wherever those lie."""
+    digests = list(map(_digest, inputs))
     digests += [files.digest(files.real_path(config.data.schema))] if config.data.schema else []
     return {
         "the data": digests,
@@ -81,7 +87,7 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
 
 def remove_checkpoints(folder: Path) -> None:
     """Delete a finished run's checkpoints, and their folder unless something else is in it."""
-    for stage in ("training", "distilling"):
+    for stage in ("training", "distilling", "tables"):
         files.remove(folder / "checkpoints" / stage)
     with contextlib.suppress(OSError):
         (folder / "checkpoints").rmdir()

@@ -15,6 +15,7 @@ from fmd_jax.errors import InputError, listing
 TYPES = ("category", "number", "date", "id")
 ROLES = {
     "tables": ("key", "time", "attribute", "ignore"),
+    "database": ("key", "link", "time", "attribute", "ignore"),
     "series": ("label", "id", "time", "step", "channel", "ignore"),
 }
 LAYOUTS = ("ucr", "wide", "long", "array")
@@ -46,9 +47,10 @@ class Column:
 
 @dataclasses.dataclass
 class Schema:
-    """The columns of each table: "parent" and "child", or "series". `schema["name"]` is a column, open to editing.
+    """The columns of "parent" and "child", of "series", or of a database's tables. `schema["name"]` is one, to edit.
 
-    `rules` are the lines that samples keep. If it is None, they are found in the data.
+    `rules` are the lines that samples keep, and `links` a database's foreign keys; if None, they are found in the
+    data. A database also names its table of `people`, and the public lists to `keep`.
     """
 
     kind: str
@@ -56,6 +58,9 @@ class Schema:
     layout: str = ""
     size: str = ""
     rules: list[str] | None = None
+    links: list[str] | None = None
+    people: str = ""
+    keep: list[str] = dataclasses.field(default_factory=list)
 
     def __getitem__(self, name: Any) -> Column:
         """A column by its name, or by "table.name" where two tables have one of that name."""
@@ -85,9 +90,11 @@ class Schema:
                 shown.append(dataclasses.replace(steps[0], name=span))
             # What was withheld, dropped or asked is never cut from the short form.
             kept = [c for i, c in enumerate(shown) if most is None or i < most or c.note or c.role != shown[-1].role]
-            rows += [f"{table} ({self.layout})" if self.layout else table, *(column.line() for column in kept)]
+            remark = self.layout or ("kept" if table in self.keep else "people" if table == self.people else "")
+            rows += [f"{table} ({remark})" if remark else table, *(column.line() for column in kept)]
             if len(kept) < len(shown):
                 rows.append(f"  and {len(shown) - len(kept)} more; --mode=inspect shows all")
+        rows += ["links"] * bool(self.links) + [f"  {link}" for link in self.links or ()]
         shown_rules = (self.rules or [])[:most]
         rows += ["rules"] * bool(shown_rules) + [f"  {rule}" for rule in shown_rules]
         if len(shown_rules) < len(self.rules or []):
@@ -111,8 +118,9 @@ class Schema:
     def check_answered(self) -> None:
         """Raise all open questions as one message."""
         asked: dict[str, list[Any]] = {}
-        for column in (column for columns in self.tables.values() for column in columns if column.question):
-            asked.setdefault(column.question, []).append(column.name)
+        for table, column in ((table, c) for table, columns in self.tables.items() for c in columns if c.question):
+            name = f"{table}.{column.name}" if self.kind == "database" else column.name
+            asked.setdefault(column.question, []).append(name)
         if asked:
             raise InputError(". ".join(f"column {listing(map(repr, of))}: {text}" for text, of in asked.items()))
 
@@ -126,6 +134,9 @@ class Schema:
             for table, columns in self.tables.items()
         }
         rules = {} if self.rules is None else {"rules": list(self.rules)}
+        if self.kind == "database":  # Its tables may have any name.
+            links = {} if self.links is None else {"links": list(self.links)}
+            return {"kind": self.kind, "people": self.people, "keep": self.keep, **links, "tables": tables, **rules}
         return {"kind": self.kind, **({"layout": self.layout} if self.layout else {}), **tables, **rules}
 
     def save(self, path: files.PathLike) -> None:
@@ -136,7 +147,9 @@ class Schema:
             text = "".join(
                 yaml.safe_dump(
                     {name: part},
-                    default_flow_style=None if name in self.tables else False,
+                    default_flow_style=None
+                    if name not in ("rules", "links") and isinstance(part, list | dict)
+                    else False,
                     sort_keys=False,
                     allow_unicode=True,
                     width=999,
@@ -151,14 +164,18 @@ SchemaLike: TypeAlias = Schema | files.PathLike | None
 
 def from_json(content: dict[str, Any]) -> Schema:
     """A schema from what `Schema.to_json` gives, or a user has made of that."""
+
+    def lines(field: str) -> list[str] | None:
+        found = content.get(field) or []
+        return list(map(str, [found] if isinstance(found, str) else found)) if field in content else None
+
+    listed = {table: entries for table, entries in content.items() if table not in ("kind", "layout", "rules")}
     tables = {
-        table: [Column(**{field: x for field, x in entry.items() if x is not None}) for entry in entries]
-        for table, entries in content.items()
-        if table not in ("kind", "layout", "rules")
+        str(table): [Column(**{field: x for field, x in entry.items() if x is not None}) for entry in entries]
+        for table, entries in (content.get("tables", {}) if content["kind"] == "database" else listed).items()
     }
-    lines = content.get("rules") or []
-    rules = list(map(str, [lines] if isinstance(lines, str) else lines)) if "rules" in content else None
-    return Schema(content["kind"], tables, content.get("layout") or "", rules=rules)
+    layout, people = (content.get(field) or "" for field in ("layout", "people"))
+    return Schema(content["kind"], tables, layout, "", lines("rules"), lines("links"), people, lines("keep") or [])
 
 
 def _content(schema: SchemaLike) -> Any:
@@ -168,10 +185,16 @@ def _content(schema: SchemaLike) -> Any:
 
 
 def kind_of(schema: SchemaLike) -> str:
-    """ "series" or "tables"; empty if there is no schema, or none that can be read."""
+    """ "series", "tables" or "database"; empty if there is no schema, or none that can be read."""
     with contextlib.suppress(OSError, yaml.YAMLError, KeyError, TypeError):
         return _content(schema)["kind"] if schema else ""
     return ""
+
+
+def is_database(data: Any, config: Any, schema: SchemaLike) -> bool:
+    """Whether the data is a dict of tables, or the config or the schema is that of a database."""
+    tables = isinstance(data, dict) and not any(isinstance(x, list) or hasattr(x, "dtype") for x in data.values())
+    return tables or "database" in (config.get("kind"), kind_of(schema))
 
 
 def given(schema: SchemaLike, kind: str) -> Schema:
@@ -185,7 +208,7 @@ def given(schema: SchemaLike, kind: str) -> Schema:
         raise InputError(f"the schema {schema} cannot be read ({cause}); --mode=inspect writes one to edit") from None
     choices = [("kind", copy.kind, (kind,)), ("layout", copy.layout, LAYOUTS)]
     for table, columns in copy.tables.items():
-        choices.append(("tables", table, ("parent", "child") if kind == "tables" else ("series",)))
+        choices.append(("tables", table, {"tables": ("parent", "child"), "series": ("series",)}.get(kind, (table,))))
         for column in columns:
             column.clock = column.note = column.question = ""
             column.unit, column.spelling = str(column.unit), str(column.spelling)

@@ -22,6 +22,7 @@ def infer_schema(
 
     Args:
       first: with `key`, the parent table or one flat table; otherwise series. Frames, arrays or file names.
+        A dict of tables is a database, and so is any source of `fit_database` with `config="database"`.
       second: the child table, or the labels of the series.
       key: as in `fit_tables`.
       time: as in `fit_tables`; for series, the time column.
@@ -29,6 +30,10 @@ def infer_schema(
       schema: an earlier schema, whose filled fields are kept.
     """
     changes = configs.changes_of(config)
+    if description.is_database(first, changes, schema):
+        from fmd_jax.schema import database_schema
+
+        return database_schema.from_user(first, configs.resolve(configs.database(), changes).data, schema).schema
     if not (key or dict(configs.fields(changes)).get("data.key") or description.kind_of(schema) == "tables"):
         from fmd_jax.schema import series_rules
 

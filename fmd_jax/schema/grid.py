@@ -37,6 +37,7 @@ class Grid:
     """Columns `above` have a value for each parent, and those `below` for each row; NaN is a gap. Ids are left out.
 
     A child column that is constant within the real parents stands in both. Rows are in order of `owner` and `time`.
+    `people` is as in `Linked`.
     """
 
     fields: dict[str, Field]
@@ -45,6 +46,7 @@ class Grid:
     owner: Index
     parents: int
     time: str = ""
+    people: Int[np.ndarray, " parent"] | None = None
 
     @functools.cached_property
     def lengths(self) -> Int[np.ndarray, " parent"]:
@@ -80,6 +82,10 @@ class Grid:
         """Whose each value of a column of `table` is."""
         return np.arange(self.parents) if table == "parent" else self.owner
 
+    def holders(self, table: str) -> Index:
+        """`owners`, as the people that privacy counts."""
+        return self.owners(table) if self.people is None else self.people[self.owners(table)]
+
     def previous(self, values: Values) -> Values:
         """The value in the row before; NaN in a parent's first."""
         return np.where(self.starts, np.nan, np.roll(values, 1))
@@ -105,7 +111,9 @@ class Grid:
         rows = np.flatnonzero((places[self.owner] >= 0) & (self.row_numbers < longest))
         above = {name: values[places >= 0] for name, values in self.above.items()}
         below = {name: values[rows] for name, values in self.below.items()}
-        return replace(self, above=above, below=below, owner=places[self.owner[rows]], parents=len(parents))
+        people = None if self.people is None else self.people[places >= 0]
+        owner = places[self.owner[rows]]
+        return replace(self, above=above, below=below, owner=owner, parents=len(parents), people=people)
 
     def some(self, rows: int, least_parents: int = 60) -> "Grid":
         """Random parents with about `rows` rows in all. Sequences are cut short only to have `least_parents`."""
@@ -131,7 +139,8 @@ def days(stamps: Int[np.ndarray, " row"]) -> Values:
     return np.where(stamps == dates.NOT_A_DATE, np.nan, stamps / dates.DAY)
 
 
-def _floats(values: pd.Series, owner: Index, column: Column, known: Field | None) -> tuple[Values, Field]:
+def floats(values: pd.Series, owner: Index, column: Column, known: Field | None = None) -> tuple[Values, Field]:
+    """A described column as a grid has it; labels are numbered as in `known`, if that is given."""
     place = f"column {column.name!r}"
     if column.type == "number":
         found = amounts.read(values, place, amounts.described(column))
@@ -189,9 +198,9 @@ def of_tables(tables: Linked, schema: Schema, like: Grid | None = None) -> Grid:
                     name_of(schema, table, column.name),
                     frame[names.find_column(frame, column.name, f"the {table} table", "as in the real data")],
                 )
-                found[table][name], fields[name] = _floats(
+                found[table][name], fields[name] = floats(
                     values,
-                    np.arange(len(frame)) if table == "parent" else tables.owner,
+                    tables.whose(np.arange(len(frame)) if table == "parent" else tables.owner),
                     column,
                     like.fields[name] if like else None,
                 )
@@ -202,6 +211,7 @@ def of_tables(tables: Linked, schema: Schema, like: Grid | None = None) -> Grid:
         tables.owner,
         len(tables.parent),
         str(tables.time),
+        tables.people,
     )
     for name, values in found["child"].items():
         if name in like.above if like else name != grid.time and tables.is_constant_within_parents(pd.Series(values)):

@@ -19,7 +19,8 @@ Index = Int[np.ndarray, " row"]
 class Linked(NamedTuple):
     """Child rows are sorted by parent, then time. `owner` is each one's row in `parent`.
 
-    Rows whose key is empty belong to no sequence, and stand apart in `keyless`.
+    Rows whose key is empty belong to no sequence, and stand apart in `keyless`. Where parents are themselves
+    someone's rows, `people` says whose.
     """
 
     parent: pd.DataFrame
@@ -33,6 +34,11 @@ class Linked(NamedTuple):
     keyless: pd.DataFrame
     keyless_ticks: Int[np.ndarray, " keyless"]
     flat: bool
+    people: Int[np.ndarray, " parent"] | None = None
+
+    def whose(self, parents: Index) -> Index:
+        """The people that privacy counts, for rows of `parent`. The place past its end is that of keyless rows."""
+        return parents if self.people is None else np.append(self.people, self.people.max() + 1)[parents]
 
     @property
     def lengths(self) -> Int[np.ndarray, " parent"]:
@@ -78,19 +84,20 @@ def key_pairs(key: Key) -> list[tuple[Any, Any]]:
     return [(side[0], side[-1]) for side in sides]
 
 
-def _spelt(column: pd.Series) -> tuple[Index, list[str]]:
+def spelt(column: pd.Series) -> tuple[Index, list[str]]:
+    """A key column as places among its distinct texts."""
     codes, distinct = pd.factorize(column)
     return codes, [names.as_text(value).strip() for value in distinct.tolist()]
 
 
-def _key_codes(tables: list[pd.DataFrame]) -> list[Index]:
+def key_codes(tables: list[pd.DataFrame]) -> list[Index]:
     """Numbers for the keys of several tables, in order of appearance, equal where the keys read alike; -1 if empty."""
     combined = np.zeros(sum(map(len, tables)), np.int64)
     for i in range(tables[0].shape[1]):
         places: dict[str, int] = {}
         parts = [
             np.array([*(places.setdefault(text, len(places)) if text else -1 for text in texts), -1])[codes]
-            for codes, texts in (_spelt(table.iloc[:, i]) for table in tables)
+            for codes, texts in (spelt(table.iloc[:, i]) for table in tables)
         ]
         part = np.concatenate(parts)
         filled = (part >= 0) & (combined >= 0)
@@ -98,19 +105,20 @@ def _key_codes(tables: list[pd.DataFrame]) -> list[Index]:
     return np.split(combined, np.cumsum(list(map(len, tables)))[:-1])
 
 
-def _example(frame: pd.DataFrame, key: tuple[Any, ...], rows: np.ndarray) -> str:
+def example(frame: pd.DataFrame, key: tuple[Any, ...], rows: np.ndarray) -> str:
+    """The key of the first of the marked `rows`, for a message."""
     return ", ".join(f"{name}={frame[name].iloc[rows.argmax()]}" for name in key) + f" in row {rows.argmax() + 1}"
 
 
 def _counterpart(known: pd.Series, other: pd.DataFrame, known_is_parent: bool, time: Any = None) -> Any:
     """The one column of `other` that holds the same keys under another name. Small numbers may match by chance."""
-    ours = set(_spelt(known)[1]) - {""}
+    ours = set(spelt(known)[1]) - {""}
 
     def holds_keys(column: pd.Series) -> bool:
         a, b = set(names.words(known.name)), set(names.words(column.name))
         if column.dtype.kind != "O" and not (a <= b or b <= a or identifiers.sounds_identifying(column.name)):
             return False
-        theirs = set(_spelt(column)[1]) - {""}
+        theirs = set(spelt(column)[1]) - {""}
         parents, children = (ours, theirs) if known_is_parent else (theirs, ours)
         return (known_is_parent or column.is_unique) and bool(children) and children <= parents
 
@@ -143,16 +151,16 @@ def _key_columns(
 def _owners(
     parent: pd.DataFrame, child: pd.DataFrame, parent_key: tuple[Any, ...], child_key: tuple[Any, ...]
 ) -> Index:
-    own, owner = _key_codes([parent[list(parent_key)], child[list(child_key)]])
+    own, owner = key_codes([parent[list(parent_key)], child[list(child_key)]])
     if (bad := pd.Series(own).duplicated().to_numpy() | (own < 0)).any():
         raise InputError(
             f"the parent table has {bad.sum():,} repeated or empty keys, such as "
-            f"{_example(parent, parent_key, bad)}; keep one row for each key"
+            f"{example(parent, parent_key, bad)}; keep one row for each key"
         )
     if (orphans := owner >= len(parent)).any():
         raise InputError(
             f"{orphans.sum():,} child rows have one of {owner.max() + 1 - len(parent):,} keys that no parent has, "
-            f"such as {_example(child, child_key, orphans)}; add the parents, or drop the rows or empty their keys. "
+            f"such as {example(child, child_key, orphans)}; add the parents, or drop the rows or empty their keys. "
             "If the child calls the key otherwise, give both names as in key='id=customer_id'"
         )
     return owner
@@ -180,7 +188,7 @@ def link(
         raise InputError(f"{time!r} is given as both key and time; the key names a sequence, and time orders its rows")
     parent_key, child_key = zip(*(_key_columns(parent, child, time, *pair) for pair in pairs), strict=True)
     if flat:
-        (owner,) = _key_codes([child[list(child_key)]])
+        (owner,) = key_codes([child[list(child_key)]])
         codes, firsts = np.unique(owner, return_index=True)
         parent = child[list(child_key)].iloc[firsts[codes >= 0]].reset_index(drop=True)
     else:

@@ -109,7 +109,7 @@ def _is_evident(rule: Rule, real: Grid, shuffled: Grid) -> bool:
     by_chance = rule.broken(shuffled)
     # Of two dates, one may be before the other in nearly all pairs and still bind it, as a birth does a visit.
     dated = isinstance(rule, Order) and "date" in (real.fields[rule.low].kind, real.fields[rule.high].kind)
-    least = max(LEAST_EVIDENCE, 20 * broken.sum(), 0 if dated else LEAST_SHUFFLED_SHARE * len(broken))
+    least = max(20 * broken.sum(), 1 if dated else max(LEAST_EVIDENCE, LEAST_SHUFFLED_SHARE * len(broken)))
     return bool(by_chance.sum() >= least)
 
 

@@ -96,7 +96,8 @@ def _check(rule: Rule, grid: Grid, place: Callable[[str, int], str]) -> None:
         )
 
 
-def _lines(text: str) -> list[str]:
+def lines(text: str) -> list[str]:
+    """Of a config field, which separates them by semicolons."""
     return [line.strip() for line in text.split(";") if line.strip()]
 
 
@@ -107,7 +108,7 @@ def settled(
 
     `place(table, row)` names a row in a message.
     """
-    off, added = {"".join(line.split()): line for line in _lines(data.without_rules)}, _lines(data.rules)
+    off, added = {"".join(line.split()): line for line in lines(data.without_rules)}, lines(data.rules)
     if off.pop("all", None):
         listed = []
     elif listed is None:
@@ -116,13 +117,13 @@ def settled(
             rule for rule in rule_finding.find(grid) if isinstance(rule, kinds) and not isinstance(rule, rules.Steady)
         )
         listed = [str(rule) for rule in found if rule.broken(grid).mean() <= rule_finding.STRAY_SHARE]
-    lines = {"".join(line.split()): line for line in listed}
-    if unknown := [line for plain, line in off.items() if plain not in lines]:
+    known = {"".join(line.split()): line for line in listed}
+    if unknown := [line for plain, line in off.items() if plain not in known]:
         raise InputError(
             f"config.data.without_rules names {unknown[0]!r}, which is no rule here; give 'all', or some of "
             f"{'; '.join(listed) or 'none'}"
         )
-    kept = [parse(line, grid) for line in (*(line for plain, line in lines.items() if plain not in off), *added)]
+    kept = [parse(line, grid) for line in (*(line for plain, line in known.items() if plain not in off), *added)]
     for rule in kept:
         if not isinstance(rule, kinds):
             raise InputError(f"the rule '{rule}' is one for tables; series keep orders, formulas and running totals")

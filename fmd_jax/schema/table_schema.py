@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,7 +122,7 @@ def as_numbers(
     return ticks, fitted
 
 
-def _attribute(values: pd.Series, owner: np.ndarray, column: Column, data: ConfigDict) -> Column:
+def attribute(values: pd.Series, owner: np.ndarray, column: Column, data: ConfigDict) -> Column:
     """The first type that fits, of date, number, and category or id."""
     least, found = 1 if column.public else data.min_parents, None
     if column.type == "id":
@@ -145,64 +145,67 @@ def _attribute(values: pd.Series, owner: np.ndarray, column: Column, data: Confi
     return found
 
 
-def _attributes(frame: pd.DataFrame, owner: np.ndarray, columns: dict[Any, Column], data: ConfigDict) -> None:
+def attributes(frame: pd.DataFrame, owner: np.ndarray, columns: dict[Any, Column], data: ConfigDict) -> None:
+    """Describe the `columns` that are attributes. What cannot be read becomes a question."""
     for name, column in columns.items():
         if column.role == "attribute":
             try:
-                columns[name] = _attribute(frame[name], owner, column, data)
+                columns[name] = attribute(frame[name], owner, column, data)
             except InputError as error:
                 column.question = f"{error}. If it holds labels, name it in config.data.types as NAME:category"
 
 
-def private_texts(tables: Linked, schema: Schema) -> set[str]:
+def private_texts(columns: Iterable[tuple[pd.Series, Column]]) -> set[str]:
     """The names and ids that no other column may give away. Very short ones would match by chance."""
     found: set[str] = set()
-    for values, column in _with_values(tables, schema):
+    for values, column in columns:
         if column.type == "id" and values.dtype.kind == "O":
             found.update(text for text in map(str, values.dropna().unique().tolist()) if len(text) > 3)
     return found
 
 
-def _with_values(tables: Linked, schema: Schema) -> Iterator[tuple[pd.Series, Column]]:
+def with_values(tables: Linked, schema: Schema) -> Iterator[tuple[pd.Series, Column]]:
+    """The columns that are not ignored."""
     for table, columns in schema.tables.items():
         frame = tables.parent if table == "parent" else tables.child
         yield from ((frame[column.name], column) for column in columns if column.role != "ignore")
 
 
-def _mark_references(tables: Linked, schema: Schema) -> None:
+def mark_references(columns: list[tuple[pd.Series, Column]]) -> None:
     """A category of other rows' names or ids, such as a manager, is an id too."""
-    private = private_texts(tables, schema)
-    for values, column in _with_values(tables, schema):
+    private = private_texts(columns)
+    for values, column in columns:
         if private and column.role == "attribute" and column.type in ("", "category") and not column.public:
             named = [str(value) in private for value in values.dropna().unique().tolist()]
             if 2 * sum(named) > len(named):
                 column.type, column.note, column.question = "id", "repeats the values of an id", ""
 
 
-def _key_types(tables: Linked, least: int) -> list[str]:
-    """Of a key's columns, those whose values many parents share are kept as categories; the others are renewed."""
-    variety = [tables.parent[name].nunique() for name in tables.parent_key]
-    renewed = [
-        identifiers.sounds_identifying(name) or count * least > len(tables.parent)
-        for name, count in zip(tables.parent_key, variety, strict=True)
-    ]
-    renewed[int(np.argmax(variety))] |= not any(renewed)
+def key_types(keys: pd.DataFrame, least: int) -> list[str]:
+    """Of a key's columns, those whose values many parents share are kept as categories; the others are renewed.
+
+    If that is none of them, the first is, as the shop of a shop and a till.
+    """
+    variety = keys.nunique()
+    renewed = [identifiers.sounds_identifying(name) or count * least > len(keys) for name, count in variety.items()]
+    renewed[int(np.argmax(variety >= min(least, variety.max())))] |= not any(renewed)
     return ["id" if new else "category" for new in renewed]
 
 
-def _declare(columns: list[Column], data: ConfigDict) -> None:
-    """Apply the config's fields, which name columns of either table."""
+def declare(tables: dict[str, dict[Any, Column]], data: ConfigDict) -> None:
+    """Apply the config's fields. A name means that column of any table, and "table.name" that of one."""
     changes: list[tuple[str, str, str, Any]] = [
         (name, "types", "type", kind) for name, kind in declared_types(data.types).items()
     ]
     changes += [(name, "public", "public", True) for name in names.split(data.public)]
     changes += [(name, "ignore", "role", "ignore") for name in names.split(data.ignore)]
-    distinct = {names.plain(column.name): column.name for column in columns}
+    columns = [(table, column) for table, own in tables.items() for column in own.values()]
     for name, setting, field, value in changes:
-        found = names.find_column(distinct.values(), name, "the data", f"config.data.{setting}")
-        for column in columns:
-            if names.plain(column.name) == names.plain(found):
-                setattr(column, field, value)
+        found = [c for table, c in columns if names.plain(name) in map(names.plain, (c.name, f"{table}.{c.name}"))]
+        if not found:
+            names.find_column(dict.fromkeys(c.name for _, c in columns), name, "the data", f"config.data.{setting}")
+        for column in found:
+            setattr(column, field, value)
 
 
 def describe(
@@ -214,14 +217,18 @@ def describe(
     columns = {
         table: description.columns_for(given, table, list(frame), f"the {table} table") for table, frame in both.items()
     }
-    _declare([column for table in columns.values() for column in table.values()], data)
+    declare(columns, data)
     key, time = _key_and_time(data, given, key, time)
     timing = next((columns["child"][name] for name in names.matching(both["child"], time)), None)
     tables = relational.link(both.get("parent"), both["child"], key, time, data.date_order, time_column=timing)
     for column in (column for table in columns.values() for column in table.values()):
         column.role = "ignore" if column.role == "ignore" else "attribute"
     for table, keys in (("parent", tables.parent_key), ("child", tables.child_key)):
-        for name, kind in zip(keys, _key_types(tables, data.min_parents), strict=True) if table in columns else ():
+        for name, kind in (
+            zip(keys, key_types(tables.parent[list(tables.parent_key)], data.min_parents), strict=True)
+            if table in columns
+            else ()
+        ):
             columns[table][name] = dataclasses.replace(columns[table][name], role="key", type=kind)
     columns["child"][tables.time] = tables.clock.described(
         dataclasses.replace(columns["child"][tables.time], role="time")
@@ -232,12 +239,12 @@ def describe(
             "if the data is no secret, set config.data.min_parents=1"
         )
         data = ConfigDict({**data.to_dict(), "min_parents": 1})
-    _attributes(tables.parent, np.arange(len(tables.parent)), columns.get("parent", {}), data)
-    _attributes(*tables.all_rows(), columns["child"], data)
+    attributes(tables.parent, np.arange(len(tables.parent)), columns.get("parent", {}), data)
+    attributes(*tables.all_rows(), columns["child"], data)
     size = f"{len(tables.parent):,} parents with {len(tables.child):,} rows"
     size += f", and {len(tables.keyless):,} rows without a key" if len(tables.keyless) else ""
     schema = Schema("tables", {table: list(found.values()) for table, found in columns.items()}, size=size)
-    _mark_references(tables, schema)
+    mark_references(list(with_values(tables, schema)))
     above, below = (schema.with_role(table, "ignore") for table in ("parent", "child"))
     kept = tables._replace(
         parent=tables.parent.drop(columns=above),

@@ -64,6 +64,11 @@ def _draw_parents(rng: np.random.Generator, encoding: Encoding, generators: Gene
     return Parents(slots, draft, lengths.astype(np.int64), encoding.timeline.start.drawn(start))
 
 
+def parents_alone(rng: np.random.Generator, encoding: Encoding, generators: Generators, count: int) -> Grid:
+    """Parents without their rows."""
+    return _draw_parents(rng, encoding, generators, _childless(encoding, {}, count)).draft.grid
+
+
 def _draw_rows(
     rng: np.random.Generator,
     encoding: Encoding,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,17 @@ TICKS = "\0ticks"
 Cells = dict[str, Values]
 
 
+class Groups(NamedTuple):
+    """Parents that share part of their key, as the tills of a shop do, come in groups of one of these `sizes`.
+
+    A group has one value of each `shared` column, and its parents differ in the `members` of the key.
+    """
+
+    sizes: tuple[int, ...]
+    shared: tuple[Any, ...]
+    members: tuple[Any, ...]
+
+
 @dataclasses.dataclass(frozen=True)
 class Encoding:
     """The parent generator draws `parent` and `lifted`, the child's draws `child`, and each a part of the `timeline`.
@@ -53,6 +64,7 @@ class Encoding:
     keyless: float = 0.0
     blanks: tuple[tuple[Any, str], ...] = ()
     rules: tuple[Rule, ...] = ()
+    groups: Groups | None = None
 
     @property
     def clock(self) -> Clock:
@@ -94,6 +106,7 @@ def from_json(stored: dict[str, Any]) -> Encoding:
     fields["rules"] = tuple(map(rules.from_json, stored.get("rules", ())))
     fields["calendar"] = tuple(CalendarColumn(**frozen(column)) for column in fields["calendar"])
     fields["timeline"] = timelines.from_json(fields["timeline"])
+    fields["groups"] = fields.get("groups") and Groups(*fields["groups"])
     return Encoding(**fields)
 
 
@@ -129,7 +142,7 @@ def grid_of(encoding: Encoding, tables: Linked) -> Grid:
     )
     grid = timed(encoding, above, len(tables.parent), tables.owner, tables.ticks)
     grid.below.update(read(encoding.child, tables.child))
-    return grid
+    return dataclasses.replace(grid, people=tables.people)
 
 
 def context_of(column: Column, grid: Grid, earlier: Mapping[str, Slots]) -> Index | None:

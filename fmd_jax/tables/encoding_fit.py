@@ -8,7 +8,7 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from fmd_jax.errors import InputError, listing
-from fmd_jax.schema import description, rarity, rule_text, rules, table_schema
+from fmd_jax.schema import description, rarity, relational, rule_text, rules, table_schema
 from fmd_jax.schema import grid as grids
 from fmd_jax.schema.grid import Grid, Index
 from fmd_jax.schema.relational import Linked
@@ -17,8 +17,10 @@ from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables import timeline as timelines
 from fmd_jax.tables.categorical import Categorical
 from fmd_jax.tables.columns import Column, Options
-from fmd_jax.tables.encoding import Cells, Encoding
+from fmd_jax.tables.encoding import Cells, Encoding, Groups
 from fmd_jax.tables.numeric import Numeric
+
+MOST_GROUP_SIZES = 200
 
 
 def _fit_columns(
@@ -43,7 +45,7 @@ def _fit_columns(
 def _without_rare_keys(rule: rules.Lookup, grid: Grid, least: int, made_up: int) -> rules.Lookup:
     keys, values = np.array(rule.keys), np.array(rule.values)
     codes = pd.Index(keys).get_indexer(grid.as_keys(rule.source, rule.table))
-    kept = rarity.holders(codes, grid.owners(rule.table), len(keys)) >= least
+    kept = rarity.holders(codes, grid.holders(rule.table), len(keys)) >= least
     if grid.fields[rule.source].kind == "label":
         kept &= (keys >= 0) & (keys != made_up)
     if grid.fields[rule.target].kind == "label":
@@ -74,9 +76,9 @@ def _with_price_lists(child: list[Column], grid: Grid, spared: set[str], options
     candidates, found = {grid.time: np.searchsorted(periods, time)}, []
     for column in child:
         if isinstance(column.codec, Numeric) and column.varies_freely and not column.clock:
-            data = column.codec, grid.below[column.place], grid.owner, options.min_parents
+            data = column.codec, grid.below[column.place], grid.holders("child"), options.min_parents
             chosen = () if column.place in spared else price_lists.choose(*data, candidates)
-            chosen = chosen or (price_lists.FIRST_ROW,) * price_lists.first_rows_differ(*data)
+            chosen = chosen or (price_lists.FIRST_ROW,) * price_lists.first_rows_differ(*data, grid.starts)
             column = dataclasses.replace(column, depends_on=chosen, periods=periods * (grid.time in chosen))
             if (context := encodings.context_of(column, grid, slots)) is not None:
                 column = dataclasses.replace(column, codec=price_lists.fitted(*data, context, options.rng))
@@ -86,11 +88,27 @@ def _with_price_lists(child: list[Column], grid: Grid, spared: set[str], options
     return tuple(found)
 
 
+def _groups(tables: Linked, renewed: list[Any], lifted: pd.DataFrame, least: int) -> Groups | None:
+    """A group is named by the ids of a composite key, but for the last if there is nothing else."""
+    members = tuple(name for name in tables.parent_key if name not in renewed)
+    if not (named := renewed if members else renewed[:-1]):
+        return None
+    (group,) = relational.key_codes([tables.parent[named]])
+    sizes = np.sort(np.bincount(group))
+    if sizes[-1] == 1:
+        return None
+    places = np.linspace(0, len(sizes) - 1, min(len(sizes), MOST_GROUP_SIZES)).round().astype(int)
+    blurred = rarity.blurred(sizes * 1.0, np.arange(len(sizes)), places, least)
+    steady = (frame.groupby(group).nunique(dropna=False).max() == 1 for frame in (tables.parent, lifted))
+    shared = dict.fromkeys(name for part in steady for name in part.index[part] if name not in members)
+    return Groups(tuple(np.rint(blurred).astype(int).tolist()), tuple(shared), members)
+
+
 def fit(
     tables: Linked, schema: description.Schema, last: int, config: ConfigDict, rng: np.random.Generator
 ) -> Encoding:
     """Every encoding. In a flat table the lifted columns are shown in the parent table too."""
-    least, private = config.data.min_parents, table_schema.private_texts(tables, schema)
+    least, private = config.data.min_parents, table_schema.private_texts(table_schema.with_values(tables, schema))
     options = Options(config.model.modes, config.model.ranks, least, config.data.date_order, rng, private)
     below = {column.name: column for column in schema.tables["child"]}
     above = {column.name: column for column in schema.tables.get("parent", below.values())}
@@ -99,13 +117,15 @@ def fit(
     lifted = [name for name in own if tables.is_constant_within_parents(own[name])]
     varying = own.drop(columns=lifted)
     dated = varying[[name for name in varying if below[name].type != "id" and tables.clock.spelling]]
-    derived = calendar.find(dated, tables.clock.stamps(tables.ticks), tables.owner, least)
+    derived = calendar.find(dated, tables.clock.stamps(tables.ticks), tables.whose(tables.owner), least)
 
     dates: Cells = {}
-    parent = _fit_columns(tables.parent.drop(columns=renewed), np.arange(len(first)), schema, "parent", options, dates)
-    inherited = _fit_columns(own[lifted].take(first), tables.owner[first], schema, "child", options, dates)
-    rows, holder = tables.all_rows()
-    dates = {name: np.append(days, np.nan)[holder] for name, days in dates.items()}
+    people = tables.whose(np.arange(len(first)))
+    parent = _fit_columns(tables.parent.drop(columns=renewed), people, schema, "parent", options, dates)
+    inherited = _fit_columns(own[lifted].take(first), people[tables.owner[first]], schema, "child", options, dates)
+    rows, owner = tables.all_rows()
+    holder = tables.whose(owner)
+    dates = {name: np.append(days, np.nan)[owner] for name, days in dates.items()}
     if tables.clock.spelling:
         dates = {str(tables.time): grids.times(tables.clock, np.append(tables.ticks, tables.keyless_ticks))} | dates
     child = _fit_columns(rows[varying.columns.drop([c.name for c in derived])], holder, schema, "child", options, dates)
@@ -127,6 +147,7 @@ def fit(
         time=tables.time,
         keyless=len(tables.keyless) / len(tables.child),
         blanks=tuple((name, str(rows[name].dtype)) for name in empty if len(tables.keyless)),
+        groups=_groups(tables, renewed, own[lifted].take(first), least),
     )
     grid = encodings.grid_of(encoding, tables)
     kept = _fit_rules(encoding, grid, schema, least)

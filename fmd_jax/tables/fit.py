@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 from jaxtyping import Array, Bool, Int
 from ml_collections import ConfigDict
 
@@ -44,16 +46,17 @@ Counter = Callable[[Params, Index, Index], dict[str, Tally]]
 
 
 def _hold_out(
-    rng: np.random.Generator, lengths: Int[np.ndarray, " parent"], share: float
+    rng: np.random.Generator, lengths: Int[np.ndarray, " parent"], people: Int[np.ndarray, " parent"], share: float
 ) -> tuple[Bool[np.ndarray, " parent"], Bool[np.ndarray, " row"]]:
-    """Parents and their rows or, where parents are few, short stretches of rows."""
-    parents, count = np.zeros(len(lengths), bool), lengths.sum()
-    if np.count_nonzero(lengths) < LEAST_PARENTS_TO_HOLD_OUT:
+    """People's parents and their rows or, where people are few, short stretches of rows."""
+    totals, count = np.bincount(people, lengths), lengths.sum()
+    held = np.zeros(len(totals), bool)
+    if np.count_nonzero(totals) < LEAST_PARENTS_TO_HOLD_OUT:
         stretch = np.arange(count) // np.clip(count // 100, 1, 32)
-        return parents, (rng.permutation(stretch[-1] + 1) < int(share * (stretch[-1] + 1)))[stretch]
-    for group in (np.flatnonzero(lengths), np.flatnonzero(lengths == 0)):
-        parents[rng.permutation(group)[: min(round(share * len(group)), MOST_REVIEWED_PARENTS)]] = True
-    return parents, np.repeat(parents, lengths)
+        return held[people], (rng.permutation(stretch[-1] + 1) < int(share * (stretch[-1] + 1)))[stretch]
+    for group in (np.flatnonzero(totals), np.flatnonzero(totals == 0)):
+        held[rng.permutation(group)[: min(round(share * len(group)), MOST_REVIEWED_PARENTS)]] = True
+    return held[people], np.repeat(held[people], lengths)
 
 
 _tallies = devices.program("self")(TableTask.tallies)
@@ -200,22 +203,28 @@ def _phases(config: ConfigDict, task: TableTask, data: Data, optimiser: Optimise
 
 
 def fit(
-    described: table_schema.Described, config: ConfigDict, choices: Choices, checkpoints: Path | None = None
+    described: table_schema.Described,
+    config: ConfigDict,
+    choices: Choices,
+    checkpoints: Path | None = None,
+    cancelled: threading.Event | None = None,
 ) -> TableModel:
-    """`fit_tables` for linked tables. With a `checkpoints` folder, an interrupted fit resumes."""
+    """`fit_tables` for linked tables. With a `checkpoints` folder, an interrupted or `cancelled` fit resumes."""
     described.schema.check_answered()
     rng, start = np.random.default_rng(config.seed), choices.start
     tables, last = timeline.in_shared_period(described.tables, config.data.min_parents)
     encoding = encoding_fit.fit(tables, described.schema, last, config, rng)
     encoding = encoding_fit.reused(start.encoding, encoding, last) if start else encoding
     encoded = preparing.encode(rng, encoding, tables)
+    parents = np.arange(len(encoded.lengths))
+    people = parents if tables.people is None else pd.factorize(tables.whose(parents.clip(max=len(tables.parent))))[0]
     if start:
         statistics, design = start.statistics, dataclasses.replace(start.design, first_day=encoding.timeline.first_day)
         sequences = windows.sequences(statistics, *encoded)
     else:
-        statistics, design, sequences = preparing.count(config, encoding, encoded)
+        statistics, design, sequences = preparing.count(config, encoding, encoded, people)
 
-    children, held = encoded.children, _hold_out(rng, encoded.lengths, config.train.validation)
+    children, held = encoded.children, _hold_out(rng, encoded.lengths, people, config.train.validation)
     parent_pool, pool = (np.flatnonzero(~part).astype(np.int32) for part in held)
     data = Data(statistics, sequences, pool, parent_pool)
     usual = int(np.quantile(np.repeat(encoded.lengths, encoded.lengths), 0.9))
@@ -227,7 +236,8 @@ def fit(
     rates = loop.rates_from(config, default_steps=int(np.clip(enough, 600, 3000)))
     params, critic = _starting_parameters(rng, task, data)
     selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
-    held_parents, held_rows = np.flatnonzero(held[0]), _some(rng, np.flatnonzero(held[1]), stretch, MOST_REVIEWED_ROWS)
+    held_parents = _some(rng, np.flatnonzero(held[0]), 1, 2 * MOST_REVIEWED_PARENTS)
+    held_rows = _some(rng, np.flatnonzero(held[1]), stretch, MOST_REVIEWED_ROWS)
     count = _counter(task, data, max(len(held_rows), 1), max(len(held_parents), 1))
     params, history = loop.train(
         _phases(config, task, data, choices.optimiser),
@@ -239,6 +249,7 @@ def fit(
         seed=config.seed,
         patience=max(rates.steps // 2, 300),
         checkpoint=checkpoints and checkpoints / "training",
+        cancelled=cancelled,
     )
     if selects and config.loss.likelihood and len(held_parents):
         parents, places = (

@@ -13,19 +13,17 @@ from fmd_jax.data import frames, names, saved_models
 from fmd_jax.errors import InputError, check_count, check_limit
 from fmd_jax.schema import description, relational
 from fmd_jax.schema.relational import Linked
-from fmd_jax.tables import columns, drawing
+from fmd_jax.tables import blocks, columns, drawing
 from fmd_jax.tables import design as designs
 from fmd_jax.tables import encoding as encodings
+from fmd_jax.tables.blocks import Tables
 from fmd_jax.tables.columns import IdSource
 from fmd_jax.tables.design import Design
 from fmd_jax.tables.encoding import Encoding
 from fmd_jax.tables.generator import Scale, Statistics
 from fmd_jax.tables.rows import Vocabulary
+from fmd_jax.tables.sampling import Generators
 from fmd_jax.training.parameters import Params
-
-Tables = tuple[pd.DataFrame, pd.DataFrame]
-CELLS_PER_BLOCK = 8_000_000
-MOST_PARENTS_PER_BLOCK = 50_000
 
 
 @flax.struct.dataclass
@@ -42,6 +40,11 @@ class TableModel:
     def schema(self) -> description.Schema:
         """The schema that the model was fitted with."""
         return description.from_json(self.notes["schema"])
+
+    @property
+    def generators(self) -> Generators:
+        """What the functions that draw take."""
+        return self.design, self.statistics, self.params
 
     def _as_trained(self, given: Any, table: str, known: list[Any]) -> pd.DataFrame:
         """A user's frame, with its columns named as in training and the ignored ones dropped."""
@@ -62,24 +65,6 @@ class TableModel:
             )
         return frame
 
-    def _block(self, ids: IdSource, given: pd.DataFrame, keyless: float) -> Tables:
-        rng, encoding, generator = ids.rng, self.encoding, (self.design, self.statistics, self.params)
-        grid, slots = drawing.tables(rng, encoding, generator, drawing.given_parents(encoding, given))
-        owner, cells, linked = grid.owner, grid.below, len(grid.owner)
-        if count := rng.poisson(keyless * linked):
-            hosts = rng.integers(linked, size=count)
-            loose = drawing.keyless_rows(rng, encoding, generator, grid, slots, hosts)
-            owner, cells = (
-                np.append(owner, owner[hosts]),
-                {name: np.append(x, loose[name]) for name, x in cells.items()},
-            )
-        parent, inherited = encodings.write_parents(encoding, grid, ids, given)
-        child = encodings.write_children(encoding, inherited, owner, cells, ids)
-        for name, dtype in encoding.blanks:
-            whole = child[name].dtype.kind in "iu" and not dtype.startswith("float")
-            child[name] = (child[name].astype("Int64") if whole else child[name]).mask(child.index >= linked)
-        return parent, child
-
     def frames(self, count: int | None = None, seed: int = 0, parents: Any = None) -> Iterator[Tables]:
         """The blocks of `stream`, as pandas frames whatever the model was fitted to."""
         if count is not None and parents is not None:
@@ -88,20 +73,18 @@ class TableModel:
         total = check_count("count", self.notes["parents"] if count is None else count) if frame is None else len(frame)
         rng = np.random.default_rng(check_count("seed", seed))
         if not total:  # One parent is drawn for the types of the columns.
-            parent, child = self._block(IdSource(rng), pd.DataFrame(index=range(1)), 0)
+            parent, child = blocks.draw(
+                self.encoding, self.generators, IdSource(rng), pd.DataFrame(index=range(1)), False
+            )
             yield parent.iloc[:0], child.iloc[:0]
-        cells = len(self.encoding.child_names) * self.design.mean_length
-        block = int(np.clip(CELLS_PER_BLOCK / cells, 1, MOST_PARENTS_PER_BLOCK))
-        for first in range(0, total, block):
-            last = min(first + block, total)
-            given = (
-                pd.DataFrame(index=range(last - first))
-                if frame is None
-                else frame.iloc[first:last].reset_index(drop=True)
-            )
-            yield self._block(
-                IdSource(rng, (first / total, last / total)), given, self.encoding.keyless * (frame is None)
-            )
+        size = blocks.CELLS / (len(self.encoding.child_names) * self.design.mean_length)
+        for first, last, ids in blocks.split(rng, total, size):
+            if frame is None:
+                yield blocks.new(self.encoding, self.generators, ids, last - first)
+            else:
+                yield blocks.draw(
+                    self.encoding, self.generators, ids, frame.iloc[first:last].reset_index(drop=True), False
+                )
 
     def _in_kind(self, parent: pd.DataFrame, child: pd.DataFrame) -> tuple[Any, Any]:
         above, below = self.notes.get("frames", (None, None))
@@ -119,11 +102,11 @@ class TableModel:
           seed: the same seed and count give the same tables.
           parents: in place of `count`, the parents to make children for. Columns left out are drawn.
         """
-        blocks = zip(*self.frames(count, seed, parents), strict=True)
-        return self._in_kind(*(pd.concat(parts, ignore_index=True) for parts in blocks))
+        tables = zip(*self.frames(count, seed, parents), strict=True)
+        return self._in_kind(*(pd.concat(parts, ignore_index=True) for parts in tables))
 
     def _continuation(self, rng: np.random.Generator, tables: Linked, rows: int) -> pd.DataFrame:
-        encoding, generator = self.encoding, (self.design, self.statistics, self.params)
+        encoding, generator = self.encoding, self.generators
         grid, last = drawing.continuation(rng, encoding, generator, tables, rows), (tables.lengths.cumsum() - 1).clip(0)
         inherited = columns.write_all(encoding.lifted, grid.above, IdSource(rng))
         inherited |= {n: tables.child[n].take(last) for n in (*inherited, *encoding.child_key) if n in tables.child}
@@ -156,8 +139,13 @@ class TableModel:
 
     def save(self, path: files.PathLike) -> None:
         """Write one portable folder, which `fmd_jax.load` opens. It holds no training rows."""
-        static = {"encoding": encodings.to_json(self.encoding), "design": dataclasses.asdict(self.design)}
-        saved_models.save(path, "tables", self, {**static, "notes": dict(self.notes)})
+        saved_models.save(path, "tables", self, to_json(self))
+
+
+def to_json(model: TableModel) -> dict[str, Any]:
+    """All of a model but its arrays."""
+    design = dataclasses.asdict(model.design)
+    return {"encoding": encodings.to_json(model.encoding), "design": design, "notes": dict(model.notes)}
 
 
 def restore(arrays: dict[str, Any], stored: dict[str, Any], denoiser: Any = None) -> TableModel:

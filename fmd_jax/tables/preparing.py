@@ -77,7 +77,13 @@ def _ledgers(encoding: Encoding) -> tuple[Ledger, ...]:
     return tuple(ledger for ledger in found if owners[ledger.total].varies_freely)
 
 
-def _design(config: ConfigDict, encoding: Encoding, statistics: Statistics, data: windows.Sequences) -> Design:
+def _design(
+    config: ConfigDict,
+    encoding: Encoding,
+    statistics: Statistics,
+    data: windows.Sequences,
+    people: Int[np.ndarray, " parent"],
+) -> Design:
     line, steps, first = encoding.timeline, data.tick.astype(np.int64), np.asarray(data.offset)[data.owner]
     span, slots, recurrent = max(line.last, 1), len(statistics.child.interval), config.model.recurrent
     width = min(config.model.width + 8 * (slots - 1), 3 * config.model.width)
@@ -103,7 +109,7 @@ def _design(config: ConfigDict, encoding: Encoding, statistics: Statistics, data
         twins=bool(statistics.child.twinned.any()),
         ledgers=_ledgers(encoding) if recurrent else (),
         open_ended=line.open_ended,
-        end_zone=rarity.bounds(left, np.arange(len(left)), config.data.min_parents)[1] * line.open_ended,
+        end_zone=rarity.bounds(left, people[data.length > 0], config.data.min_parents)[1] * line.open_ended,
     )
     if line.first_day is None:
         return design
@@ -119,7 +125,9 @@ def _design(config: ConfigDict, encoding: Encoding, statistics: Statistics, data
     )
 
 
-def count(config: ConfigDict, encoding: Encoding, encoded: Encoded) -> tuple[Statistics, Design, windows.Sequences]:
+def count(
+    config: ConfigDict, encoding: Encoding, encoded: Encoded, people: Int[np.ndarray, " parent"]
+) -> tuple[Statistics, Design, windows.Sequences]:
     """Unless the likelihood trains, nothing is counted but the scales, so that all must be learnt."""
     likelihood, (lengths, steps, _, parents, children) = config.loss.likelihood > 0, encoded
     alone, owner = np.arange(len(lengths)), np.repeat(np.arange(len(lengths)), lengths)
@@ -131,7 +139,7 @@ def count(config: ConfigDict, encoding: Encoding, encoded: Encoded) -> tuple[Sta
     codes, unfixed = child.interval.shape[1], np.full((len(children.codes), 1), -1, np.int8)
     statistics = Statistics(parent, child, _scale(encoding.timeline.gap, codes), unfixed)
     data = windows.sequences(statistics, *encoded)
-    design = _design(config, encoding, statistics, data)
+    design = _design(config, encoding, statistics, data, people)
     if design.ledgers:
         scales = [
             _scale(c if len(c.radices) == 1 else encoding.timeline.gap, codes, _LEDGER_KNOTS)

@@ -47,11 +47,11 @@ def _listed(value: Index, size: Index, owner: Index, least: int) -> Index:
     return np.where((rarity.holders(value, owner, value.max() + 1) >= least)[value], value + MOST_CODES, size)
 
 
-def first_rows_differ(codec: Numeric, values: Values, owner: Index, least: int) -> bool:
+def first_rows_differ(codec: Numeric, values: Values, owner: Index, least: int, first: np.ndarray) -> bool:
     """Whether sequences open with values of their own, as accounts do with a small deposit."""
     if not codec.step:
         return False
-    modes, first = codec.encode(values, owner)[0], np.diff(owner, prepend=-1) != 0
+    modes = codec.encode(values, owner)[0]
     rows = np.flatnonzero(modes < codec.intervals)
     if first[rows].sum() < _LEAST_ROWS:
         return False

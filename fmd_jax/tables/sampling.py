@@ -37,10 +37,9 @@ class Plan(NamedTuple):
 
 @devices.program("design")
 def _draw_parents(
-    key: PRNGKeyArray, design: Design, statistics: Statistics, params: Params, given: Row
+    design: Design, statistics: Statistics, params: Params, given: Row, uniform: Float[Array, "batch slot draw"]
 ) -> tuple[Row, Array]:
-    given = Row(given.code.T.astype(int), given.level.T)
-    uniform = jax.random.uniform(key, (len(given.code), 2, given.code.shape[1]))
+    given, uniform = Row(given.code.T.astype(int), given.level.T), jnp.moveaxis(uniform, 0, -1)
     row, weight = generator.draw_parents(design, statistics, params, uniform, given)
     return Row(row.code.T.astype(jnp.int8), row.level.T), weight
 
@@ -54,20 +53,24 @@ def draw_parents(
     in proportion to the likelihood of what was given.
     """
     known, count = given.codes >= 0, given.codes.shape[1]
-    tries = CANDIDATES if (known[1:] & ~known[:-1]).any() else 1
+    whose = np.repeat(np.arange(count), np.where((known[1:] & ~known[:-1]).any(0), CANDIDATES, 1))
     centres = np.take_along_axis(np.asarray(statistics.parent.centre), given.codes.clip(0), 1)
     levels = np.where(
         np.take_along_axis(np.asarray(statistics.parent.interval), given.codes.clip(0), 1), given.positions, centres
     )
-    repeated = Row(np.repeat(given.codes.T, tries, 0), np.repeat(levels.T, tries, 0))
+    repeated = Row(given.codes.T[whose], levels.T[whose])
+    # Stratified, so that a sample's shares are closer to the model's than chance would leave them.
+    strata = np.broadcast_to(np.arange(len(whose), dtype=np.float32)[:, None, None], (len(whose), len(known), 2))
+    uniform = ((rng.permuted(strata, axis=0) + rng.random(strata.shape, np.float32)) / len(whose)).clip(max=1 - 1e-7)
     statistics, params = devices.replicate((statistics, params), devices.local_mesh())
     drawn, weights = devices.map_chunks(
-        lambda key, chunk: _draw_parents(key, design, statistics, params, chunk),
+        lambda _, *chunk: _draw_parents(design, statistics, params, *chunk),
         rng,
-        (repeated,),
+        (repeated, uniform),
         PARENTS_AT_ONCE,
     )
-    chosen = np.arange(count) * tries + (weights.reshape(count, tries) + rng.gumbel(size=(count, tries))).argmax(1)
+    ranked = np.lexsort((-weights - rng.gumbel(size=len(whose)), whose))
+    chosen = ranked[np.searchsorted(whose, np.arange(count))]
     return Slots(drawn.code[chosen].T, drawn.level[chosen].T)
 
 

@@ -172,7 +172,7 @@ def first_rows(lengths: PerParent) -> PerParent:
 
 def in_shared_period(tables: Linked, least: int) -> tuple[Linked, int]:
     """Ticks counted from a start, and the last tick, that are no one parent's. A few rows may fall outside."""
-    low, high = rarity.bounds(tables.ticks.astype(float), tables.owner, least)
+    low, high = rarity.bounds(tables.ticks.astype(float), tables.whose(tables.owner), least)
     start = min(max(int(np.ceil(low)), 0), int(tables.ticks.max()))
     moved = tables._replace(
         clock=tables.clock.starting_at(start), ticks=tables.ticks - start, keyless_ticks=tables.keyless_ticks - start
@@ -229,7 +229,7 @@ def fit(tables: Linked, grid: Grid, wanted: tuple[rules.Rule, ...], last: int, o
 
     def hidden(name: str, values: Values, owner: Index) -> Column:
         number = description.Column(name, type="number")
-        return columns.fit(pd.Series(values, name=name), owner, number, options._replace(ranks=True))
+        return columns.fit(pd.Series(values, name=name), tables.whose(owner), number, options._replace(ranks=True))
 
     (gaps, followed), owner = gaps_of(tables.ticks, tables.owner), tables.owner
     timeline, count = regular(tables.clock, last), hidden("rows", tables.lengths, np.arange(grid.parents))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -177,12 +178,14 @@ def train(
     until: Until | None = None,
     checkpoint: Path | None = None,
     label: str = "training",
+    cancelled: threading.Event | None = None,
 ) -> tuple[Params, History]:
     """Train for `rates.steps` generator updates, rounded up to whole rounds; return the best parameters.
 
     Batches are split `over` all devices, unless some are named. Training ends early when a review says so, or
     after `patience` updates without a better score. With `until`, `rates.steps` is only the most. With `checkpoint`, a
-    later call goes on from the last one saved and gives what an unbroken call gives.
+    later call goes on from the last one saved and gives what an unbroken call gives. Ctrl-C reaches only the main
+    thread, which sets `cancelled` for the others.
     """
     phases = tuple(phase for phase in phases if phase.repeats)
     if not phases:
@@ -210,6 +213,8 @@ def train(
     quiet, done = None if devices.is_writer() else True, progress.rounds * per_round
     with tqdm.auto.tqdm(desc=label, initial=done, unit="step", leave=False, disable=quiet) as bar:
         while not progress.stopped:
+            if cancelled and cancelled.is_set():
+                raise KeyboardInterrupt
             if until and not progress.held and (progress.rounds >= longest_hold or until.settled(progress.history)):
                 progress.held = progress.rounds
             total = 2 * progress.held or most
