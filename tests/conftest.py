@@ -104,3 +104,28 @@ def assert_same_past(model, steps=40):
         cut, trace = (x._replace(past=x.past._replace(twin=x.past.twin.level[twinned])) for x in (cut, trace))
     pair = (x._replace(gap=x.gap[:-1]) for x in (cut, trace))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *pair)
+
+
+def shop_tables():
+    """Gold customers buy three times as many, heavy products cost more, and one customer has a note of their own."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    joined = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 300, 150), "D")
+    customers = pd.DataFrame({"id": range(150), "region_id": rng.integers(1, 5, 150)})
+    customers = customers.assign(tier=rng.choice(["gold", "plain"], 150), joined=joined.strftime("%Y-%m-%d"))
+    owner = np.repeat(np.arange(150), np.append(5, rng.integers(0, 5, 149)))
+    day = joined[owner] + pd.to_timedelta(rng.integers(0, 200, len(owner)), "D")
+    orders = pd.DataFrame(
+        {"order_id": 5000 + np.arange(len(owner)), "customer_id": owner, "day": day.strftime("%Y-%m-%d")}
+    )
+    products = pd.DataFrame({"product_id": range(60), "weight": rng.uniform(1, 9, 60).round(2)})
+    sizes, popularity = rng.integers(1, 4, len(owner)), rng.dirichlet(np.ones(60))
+    product = np.concatenate([rng.choice(60, size, False, popularity) for size in sizes])
+    lines = pd.DataFrame({"order_id": orders.order_id.repeat(sizes).to_numpy(), "product_id": product})
+    lines["count"] = rng.integers(1, 4, len(lines)) * np.where(customers.tier[owner].repeat(sizes) == "gold", 3, 1)
+    lines["price"] = (10 * products.weight.to_numpy()[product] + rng.uniform(-5, 5, len(lines))).round().astype(int)
+    lines["total"] = lines["count"] * lines.price
+    lines["note"] = np.where(owner.repeat(sizes) == 0, "one persons secret", rng.choice(["gift", "own"], len(lines)))
+    regions = pd.DataFrame({"id": range(1, 5), "title": ["north", "east", "south", "west"]})
+    return {"regions": regions, "products": products, "customers": customers, "orders": orders, "lines": lines}

@@ -103,7 +103,7 @@ def reflect(connection: sa.Connection, table: str) -> Declaration:
         indexes = inspector.get_indexes(table, include_auto_indexes=True)
     if dialect.name == "sqlite":  # It takes any words as a type, and SQLAlchemy keeps only their sense.
         query = sa.text("SELECT name, type FROM pragma_table_xinfo(:table)")
-        spelt = dict(connection.execute(query, {"table": table}).tuples().all())
+        spelt = {row.name: row.type for row in connection.execute(query, {"table": table})}
     else:
         spelt = {c["name"]: "TEXT" if c["type"]._isnull else c["type"].compile(dialect) for c in columns}
     key, plain = tuple(inspector.get_pk_constraint(table)["constrained_columns"]), []

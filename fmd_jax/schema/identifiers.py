@@ -159,10 +159,11 @@ def form_of(column: pd.Series) -> Form:
         if not numerals
         else len(lengths) - 1
     )
+    title = f"{str(column.name).rpartition('.')[2]}_"
     if any("@" in text for text in texts[:100]):
         return numbered("user", "@example.com", longest)
     if _PERSONAL & set(_subject(column.name)) and not numerals:  # Their words would tell where people live.
-        return numbered(f"{column.name}_", "", longest if coded else 0)
+        return numbered(title, "", longest if coded else 0)
     if coded and 2 * lengths[-1] >= len(texts) and len(lengths) <= 65:
         # Ids of several lengths count upwards, and their longest have no room to speak of.
         wanted = len(texts) * (2 if lengths[-1] == len(texts) else 1000)
@@ -175,4 +176,4 @@ def form_of(column: pd.Series) -> Form:
     prefixes = {text.rstrip(_DIGITS) for text in texts}
     if coded and len(prefixes) == 1:
         return numbered(prefixes.pop(), "", longest)
-    return numbered(f"{column.name}_", "", longest if coded else 0)
+    return numbered(title, "", longest if coded else 0)

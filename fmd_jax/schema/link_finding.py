@@ -86,9 +86,10 @@ def _single(frames: Frames, taken: Collection[tuple[str, Any]], kept: Collection
             found = [
                 (_evidence(table, name, values, key), rank(key), i)
                 for i, key in enumerate(keys)
-                if (not own or rank(key) > rank(own)) and (table not in kept or key.table in kept)
+                if not own or rank(key) > rank(own)
             ]
-            if found and (best := max(found))[0]:
+            # Were a kept table to name real rows of another, it would give their ids away.
+            if found and (best := max(found))[0] > 2 * (table in kept and keys[best[2]].table not in kept):
                 yield Link(table, (name,), keys[best[2]].table, (keys[best[2]].name,))
 
 

@@ -1,5 +1,6 @@
 """Foreign keys: as the lines of a schema, and as the rows that they point to."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -67,7 +68,10 @@ def _read_side(text: str, frames: Frames, role: str) -> tuple[str, tuple[Any, ..
     splits = [(text[:i].strip(), text[i + 1 :].strip()) for i, letter in enumerate(text) if letter == "."]
     table, rest = next((split for split in reversed(splits) if names.matching(frames, split[0])), splits[0])
     whole = names.matching(frames[find_table(frames, table, role)], rest)
-    listed = [name.removeprefix(f"{table}.") for name in names.split(rest.removeprefix("(").removesuffix(")"))]
+    listed = [
+        re.sub(rf"(?i)^{re.escape(table)}\.", "", name)
+        for name in names.split(rest.removeprefix("(").removesuffix(")"))
+    ]
     return matched(frames, table, whole or listed, role)
 
 

@@ -271,7 +271,7 @@ class Setting(NamedTuple):
 
 def whole(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row) -> Float[Array, "width row"]:
     """The context with the effects of all slots."""
-    return setting.context + (weights.embedding @ features(vocabulary, row)).sum(0)
+    return setting.context + jnp.tensordot(weights.embedding, features(vocabulary, row), ((0, 2), (0, 1)))
 
 
 def laws(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row, past: Past, numeric: bool) -> Law:
