@@ -110,7 +110,7 @@ def tables() -> ConfigDict:
             "loss": {"likelihood": 1.0, "adversarial": 0.0, "spectral": 0.0, "spectral_kind": "envelope"},
             "train": {
                 "steps": 0,
-                "batch": 32,
+                "batch": 8,
                 "critic_batch": 16,
                 "window": 64,
                 "learning_rate": 8e-3,

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
@@ -17,9 +16,9 @@ from ml_collections import ConfigDict
 
 from fmd_jax.data import saved_models
 from fmd_jax.schema import table_schema
-from fmd_jax.tables import encoding_fit, generator, losses, networks, preparing, rows, timeline, windows
-from fmd_jax.tables.design import RECENT, Design, Moment
-from fmd_jax.tables.generator import Statistics
+from fmd_jax.tables import encoding_fit, generator, losses, networks, preparing, timeline, windows
+from fmd_jax.tables.design import Moment
+from fmd_jax.tables.generator import Cursor, Statistics
 from fmd_jax.tables.losses import Data, TableTask, Tally
 from fmd_jax.tables.model import TableModel
 from fmd_jax.training import devices, loop, parameters, updates
@@ -29,18 +28,23 @@ from fmd_jax.training.parameters import Params
 from fmd_jax.training.updates import Optimiser
 
 LEAST_PARENTS_TO_HOLD_OUT = 10
-MOST_REVIEWED_ROWS = 16_384
+MOST_REVIEWED_ROWS = 12_288
 # In nats a row. Held-out parents cannot tell checkpoints this close apart, and later ones are less noisy.
 TOLERANCE = 0.002
-FULL_BATCH_UNITS = 1200
 MOST_REVIEWED_PARENTS = 2000
 # The share of itself that a weight loses in a pass over the data, at the full learning rate.
 FADING = 0.03
 # Those that read a parent or a date could learn single rows by heart, and fade faster.
 QUICK_FADING = 0.25
 SLOTS_THAT_NAME_A_PARENT = 6
-MOST_PASSES = 45
+LEAST_STEPS, MOST_STEPS = 480, 4000
+STEPS_WITHOUT_REVIEWS = 1500
+# The rate starts to fall once doubling the steps has added less than this share to the gain in held-out likelihood.
+LEAST_PROGRESS = 0.02
+# The fall is short, since at a low rate small tables are soon learnt by heart.
+FALL = 0.25
 CALIBRATION_BATCHES = 4
+ROWS_AT_ONCE = 2048
 Index = Int[np.ndarray, " chosen"]
 Counter = Callable[[Params, Index, Index], dict[str, Tally]]
 
@@ -64,7 +68,8 @@ _tallies = devices.program("self")(TableTask.tallies)
 
 def _counter(task: TableTask, data: Data, most_rows: int, most_parents: int) -> Counter:
     """The tallies of any parents and rows, from a program of one shape."""
-    shape = (-(-most_rows // task.stretch), task.stretch)
+    pieces = -(-most_rows // ROWS_AT_ONCE)
+    shape, most_parents = (-(-most_rows // (pieces * task.stretch)), task.stretch), -(-most_parents // pieces)
     data = devices.replicate(data, devices.mesh(jax.local_devices()[:1]))
 
     def count(params: Params, parents: Index, places: Index) -> dict[str, Tally]:
@@ -94,13 +99,21 @@ def _reviewer(count: Counter, parents: Index, places: Index) -> loop.Reviewer:
     """Each generator keeps its own best checkpoint, by likelihood on what was held out."""
 
     def review(params: Params) -> Review:
-        found = {part: -float(tally.likelihood) for part, tally in count(params, parents, places).items()}
+        found = {part: -float(tally.mean) for part, tally in count(params, parents, places).items()}
         # With nothing held out, the least change from the counted start is the safe choice.
         held = {"parent": len(parents), "child": len(places)}
         scores = {part: found[part] if held[part] else float(np.abs(params[part]["output"]).sum()) for part in held}
         return Review(scores, {f"held_out_{part}": found[part] for part in held}, tolerance=TOLERANCE)
 
     return review
+
+
+def _has_settled(history: loop.History) -> bool:
+    """Whether both generators have all but stopped gaining on what is held out."""
+    steps = np.array([entry["step"] for entry in history])
+    best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history])
+    gain, lately = best[0] - best[-1], best[steps <= steps[-1] / 2][-1] - best[-1]
+    return steps[-1] >= LEAST_STEPS and bool((lately <= LEAST_PROGRESS * gain + TOLERANCE).all())
 
 
 def _calibrated(params: Params, tallies: dict[str, Tally]) -> Params:
@@ -113,33 +126,32 @@ def _calibrated(params: Params, tallies: dict[str, Tally]) -> Params:
     return {part: params[part] | {"output_bias": bias(part)} for part in params}
 
 
-def _any_moment(design: Design) -> Moment:
-    return Moment(*jnp.zeros((4, 1)))._replace(earlier=jnp.zeros((RECENT, 1)) if design.daily else None)
-
-
 def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) -> tuple[Params, Params]:
     design, statistics = task.design, data.statistics
     slots, codes = statistics.child.interval.shape
 
-    def use_every_layer(network: networks.SequenceGenerator, statistics: Statistics) -> Array:
-        parent = network.embed_parent(
-            networks.flatten(rows.features(statistics.parent, rows.no_past(statistics.parent, 1).last))
-        )
-        past = rows.no_past(statistics.child, 1)
-        context = network(statistics.child, parent, generator.blank_memory(design, 1), past, _any_moment(design))[0]
+    def use_every_layer(
+        network: networks.SequenceGenerator, statistics: Statistics, features: Array, cursor: Cursor
+    ) -> Array:
+        parent = network.embed_parent(features.T)
+        context = network(statistics.child, parent, cursor.memory, cursor.past, cursor.moment)[0]
         return network.day_outputs(context) if design.daily else context
 
+    # Only shapes go in: each operation on a real array would be compiled.
+    cursor = jax.eval_shape(
+        functools.partial(generator.begin, design), statistics, Moment(*np.zeros((4, 1), np.float32))
+    )
+    parent = np.zeros((1, statistics.parent.interval.size + len(statistics.parent.interval)), np.float32)
     params = {
         "parent": parameters.initial(rng, networks.ParentGenerator(design), statistics.parent),
         "child": parameters.initial(
-            rng, networks.SequenceGenerator(design, slots, codes), statistics, method=use_every_layer
+            rng, networks.SequenceGenerator(design, slots, codes), statistics, parent, cursor, method=use_every_layer
         ),
     }
-    parent = np.zeros((1, statistics.parent.interval.size + len(statistics.parent.interval)))
     sample = {"children": np.zeros((1, 1, slots * (codes + 1)))} | (
         {"parents": parent} if task.adversarial_parents else {}
     )
-    moment = jax.eval_shape(lambda: networks.time_features(design, _any_moment(design)))
+    moment = jax.eval_shape(functools.partial(networks.time_features, design), cursor.moment)
     return params, parameters.initial(
         rng,
         networks.Critic(),
@@ -174,11 +186,10 @@ def _assembled(
 
 def _phases(config: ConfigDict, task: TableTask, data: Data, optimiser: Optimiser | None) -> tuple[Phase, ...]:
     """Adam would undo a weight on a phase's only loss, so the weight sets that phase's pace."""
-    train, loss, units = config.train, config.loss, len(data.statistics.child.interval) * task.design.width
-    # Short sequences are generated in larger numbers, and on a CPU rows with many hidden `units` in smaller ones.
-    factor = np.clip(FULL_BATCH_UNITS / units, 0.25, 1) if devices.on_cpu() else 1
+    train, loss = config.train, config.loss
+    # Short sequences are generated in larger numbers.
     sizes = train.batch, train.critic_batch * min(max(train.window // task.steps, 1), 8)
-    batch, critic_batch = (devices.divisible(int(np.ceil(size * factor))) for size in sizes)
+    batch, critic_batch = map(devices.divisible, sizes)
     spectral = loss.spectral if loss.spectral_kind != "none" and task.steps > 3 else 0
     plan = [
         (train.n_critic, critic_batch, loss.adversarial),
@@ -224,18 +235,16 @@ def fit(
     else:
         statistics, design, sequences = preparing.count(config, encoding, encoded, people)
 
-    children, held = encoded.children, _hold_out(rng, encoded.lengths, people, config.train.validation)
+    held = _hold_out(rng, encoded.lengths, people, config.train.validation)
     parent_pool, pool = (np.flatnonzero(~part).astype(np.int32) for part in held)
     data = Data(statistics, sequences, pool, parent_pool)
     usual = int(np.quantile(np.repeat(encoded.lengths, encoded.lengths), 0.9))
     steps = usual if usual <= 1.5 * config.train.window else config.train.window
     stretch = max(steps, config.train.window)
     task = TableTask(design, steps, stretch, config.loss.spectral_kind, not config.loss.likelihood, choices.losses)
-    # More data needs more steps, but little is gained from reading the same rows again and again.
-    enough = min(2.5 * np.sqrt(children.codes[:10].size), MOST_PASSES * len(pool) / (config.train.batch * stretch))
-    rates = loop.rates_from(config, default_steps=int(np.clip(enough, 600, 3000)))
     params, critic = _starting_parameters(rng, task, data)
     selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
+    rates = loop.rates_from(config, MOST_STEPS if selects else STEPS_WITHOUT_REVIEWS)
     held_parents = _some(rng, np.flatnonzero(held[0]), 1, 2 * MOST_REVIEWED_PARENTS)
     held_rows = _some(rng, np.flatnonzero(held[1]), stretch, MOST_REVIEWED_ROWS)
     count = _counter(task, data, max(len(held_rows), 1), max(len(held_parents), 1))
@@ -248,6 +257,7 @@ def fit(
         _reviewer(count, held_parents, held_rows) if selects else loop.keep_latest,
         seed=config.seed,
         patience=max(rates.steps // 2, 300),
+        until=loop.Until(_has_settled, {}, FALL) if selects and not config.train.steps else None,
         checkpoint=checkpoints and checkpoints / "training",
         cancelled=cancelled,
     )

@@ -24,7 +24,7 @@ from fmd_jax.training.wgan import CriticBatch
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
 # Half the precision of a normal prior on every weight. It counts for less the more rows there are.
 WEIGHT_PRIOR = 10.0
-PARENTS_PER_STRETCH = 8
+PARENTS_PER_STRETCH = 16
 SMOOTHING = spectral.daniell(1)
 # The envelope of a slot is taken over its commonest codes.
 MOST_ENVELOPE_CODES = 16
@@ -78,16 +78,22 @@ def spectral_loss(
 
 
 class Tally(NamedTuple):
-    """A mean log likelihood, and how often each slot's choices were expected and were made."""
+    """A summed log likelihood of so many `rows`, and how often each slot's choices were expected and were made."""
 
     likelihood: Float[Array, ""]
+    rows: Int[Array, ""]
     expected: Float[Array, "slot choice"]
     made: Float[Array, "slot choice"]
+
+    @property
+    def mean(self) -> Float[Array, ""]:
+        """The log likelihood of a row."""
+        return self.likelihood / self.rows.clip(1)
 
 
 def _tally(likelihood: Array, valid: Array, law: rows.Law, made: Array, counts: Bool[Array, "*slot row"]) -> Tally:
     shares = (jnp.where(counts[..., None, :], x, 0).sum(-1) for x in (jnp.exp(law.log_choice), made))
-    return Tally(jnp.where(valid, likelihood, 0).sum() / jnp.maximum(valid.sum(), 1), *shares)
+    return Tally(jnp.where(valid, likelihood, 0).sum(), valid.sum(), *shares)
 
 
 def child_log_likelihood(
@@ -206,7 +212,7 @@ class TableTask:
         """The likelihood phase."""
         tallies, counts = self.tallies(data, params, batch), {"parent": len(data.parent_pool), "child": len(data.pool)}
         parents, children = (
-            WEIGHT_PRIOR * _penalty(params[part]) / count - tallies[part].likelihood for part, count in counts.items()
+            WEIGHT_PRIOR * _penalty(params[part]) / count - tallies[part].mean for part, count in counts.items()
         )
         # Adam undoes the factor on the parents; it only keeps their noisier gradient from deciding the clipping.
         return {LIKELIHOOD: children + 0.05 * parents} | self._extra(data, params, batch)

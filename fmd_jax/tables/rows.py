@@ -131,7 +131,7 @@ def no_past(vocabulary: Vocabulary, rows: int) -> Past:
     """Before a first row, and before every parent."""
     slots, codes = vocabulary.interval.shape
     zeros = jnp.zeros((slots, rows))
-    none = Row(jnp.full((slots, rows), codes), zeros)
+    none = Row(jnp.full((slots, rows), codes, int), zeros)
     return Past(none, none, zeros, zeros)
 
 
@@ -194,11 +194,14 @@ def _law(
     outputs = weights.output[:, : len(hidden)] @ hidden + weights.output_bias
     if weights.inner is not None:
         outputs += weights.output[:, len(hidden) :] @ nn.silu(weights.inner @ hidden)
-    logits, (sticky, offset, *slopes, log_scale) = outputs[: codes + 1], outputs[codes + 1 :][:_EXTRA_OUTPUTS]
-    for echo in outputs[codes + 1 + _EXTRA_OUTPUTS :]:
-        logits += (echo * one_hot(past.seasonal.code, codes + 1)).at[codes].set(0)
+    # Split and masked, not sliced and set: on a CPU those keep the loops around them from being vectorised.
+    logits, *extras = jnp.split(outputs, list(range(codes + 1, len(outputs))))
+    sticky, offset, *slopes, log_scale = (extra[0] for extra in extras[:_EXTRA_OUTPUTS])
+    is_code = np.arange(codes + 1)[:, None] < codes
+    for echo in extras[_EXTRA_OUTPUTS:]:
+        logits += echo * one_hot(past.seasonal.code, codes + 1) * is_code
     was = one_hot(past.last.code, codes + 1)
-    logits += vocabulary.prior @ was + (sticky * was).at[codes].set(0)
+    logits += vocabulary.prior @ was + sticky * was * is_code
     if penalty is not None:
         logits += jnp.concatenate([penalty, (penalty * was[:codes]).sum(0, keepdims=True)])
     if not numeric:
@@ -214,11 +217,13 @@ def _law(
     )
     location = jnp.where(started, expected[1], expected[0]) + unit * pull
     scale = unit / LOGISTIC_SPREAD * jnp.exp(5 * jnp.tanh(log_scale / 5))
-    low, high = ((edge[:, None] - location) / scale for edge in (vocabulary.low, vocabulary.high))
+    # The last code stands in for a repeat, so that no array of rows has to be padded.
+    choice = np.arange(codes + 1).clip(max=codes - 1)
+    low, high = ((jnp.asarray(edge)[choice, None] - location) / scale for edge in (vocabulary.low, vocabulary.high))
     mass = _log_mass(low, high)
     if weights.thinning is not None:
         mass -= weights.thinning * jnp.maximum(low, -high).clip(0, 5) ** 2
-    logits += jnp.pad(jnp.where(vocabulary.interval[:, None], mass, 0), ((0, 1), (0, 0)))
+    logits += jnp.where(jnp.asarray(vocabulary.interval)[choice, None] & is_code, mass, 0)
     return Law(jax.nn.log_softmax(logits, 0), location, scale)
 
 
@@ -277,11 +282,13 @@ def whole(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row) 
 def laws(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row, past: Past, numeric: bool) -> Law:
     """Every slot's law at once, given the row that was in fact seen."""
     seen = features(vocabulary, row)
-    effects = weights.embedding @ seen
-    before = jnp.tensordot(jnp.tri(len(effects), k=-1), effects, 1) if len(effects) > 1 else jnp.zeros_like(effects)
+    hidden = jnp.broadcast_to(setting.context, (1, len(setting.context), seen.shape[2]))
+    if len(seen) > 1:  # A running sum. As a product it also keeps XLA from working out the context anew for each slot.
+        effects = jnp.concatenate([hidden, weights.embedding[:-1] @ seen[:-1]])
+        hidden = jnp.tensordot(np.tri(len(seen), dtype=np.float32), effects, 1)
     expected = _expected(vocabulary, setting.parent, past) + jnp.tensordot(vocabulary.links, seen, ((0, 1), (0, 1)))
     law = functools.partial(_law, penalty=None, numeric=numeric)
-    return jax.vmap(law)(vocabulary, weights, setting.context + before, compared(vocabulary, past), expected)
+    return jax.vmap(law)(vocabulary, weights, hidden, compared(vocabulary, past), expected)
 
 
 def log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, numeric: bool) -> Float[Array, "slot row"]:

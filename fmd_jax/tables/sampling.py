@@ -76,8 +76,10 @@ def draw_parents(
 
 def _shape(design: Design) -> tuple[int, int]:
     """Sequences and steps in one call. Long sequences run in smaller groups, since few are ever asked for."""
-    most = 256 if devices.on_cpu() else 8192
-    return int(np.clip(2 ** round(np.log2(most * 256 / design.mean_length)), 8, most)), min(design.longest, 32)
+    most, length = 256 if devices.on_cpu() else 8192, 2 ** round(np.log2(design.mean_length))
+    batch = int(np.clip(min(most * 256 // length, 2 ** np.ceil(np.log2(design.parents or most))), 1, most))
+    # A call has enough steps to outweigh its own cost, and too few to run far past the end of short sequences.
+    return batch, int(min(design.longest, np.clip(length // 4, 2, max(32, 2048 // batch))))
 
 
 _begin = devices.program("design")(generator.begin)

@@ -64,13 +64,14 @@ class Review(NamedTuple):
 
 
 class Until(NamedTuple):
-    """The rate stays at its peak until the history has `settled`, then falls over as many updates again.
+    """The rate stays at its peak until the history has `settled`, then falls over `fall` times as many updates.
 
     While it falls, losses have these `weights`.
     """
 
     settled: Callable[[History], bool]
     weights: dict[str, float]
+    fall: float = 1.0
 
 
 Reviewer = Callable[[Params], Review]
@@ -108,7 +109,13 @@ def rates_from(config: ConfigDict, default_steps: int) -> Rates:
     train, weights = config.train, {name: value for name, value in config.loss.items() if isinstance(value, float)}
     steps = train.steps or default_steps
     return Rates(
-        train.learning_rate, train.critic_rate, weights, steps, min(100, steps // 10), train.final_rate, train.averaging
+        train.learning_rate,
+        train.critic_rate,
+        weights,
+        steps,
+        min(100, steps // 10),
+        train.final_rate,
+        train.averaging,
     )
 
 
@@ -194,7 +201,8 @@ def train(
     optimisers |= {"critic": wgan.critic_optimiser()} if any(phase.critic for phase in phases) else {}
     per_round = sum(1 if phase.critic else phase.repeats for phase in phases)
     most, fewest = -(-rates.steps // per_round), max(32 // per_round, 1)
-    longest_hold = most // 2 if until else 0
+    stretch = 1 + until.fall if until else 1
+    longest_hold = int(most / stretch) if until else 0
     fresh = updates.start(generator, critic, optimisers), dict(generator)
     (state, best), progress = _resumed(checkpoint, fresh) or (fresh, _Progress())
 
@@ -217,7 +225,7 @@ def train(
                 raise KeyboardInterrupt
             if until and not progress.held and (progress.rounds >= longest_hold or until.settled(progress.history)):
                 progress.held = progress.rounds
-            total = 2 * progress.held or most
+            total = math.ceil(stretch * progress.held) or most
             if progress.rounds >= total:
                 break
             hold = progress.held or longest_hold
