@@ -1,6 +1,6 @@
 """Train one model on several processes or hosts. Process 0 alone writes files.
 
-On one machine:
+On one machine, where each process takes a GPU of its own if there are any, so that this needs two:
   python launch/distributed.py --processes=2 --config=configs/gunpoint.py
 On several, with the same files and a shared workdir, on each host I:
   python launch/distributed.py --processes=N --rank=I --coordinator=HOST0:PORT --config=...

@@ -21,13 +21,15 @@ class SeriesSet(NamedTuple):
     """NaN marks missing values and the padding after a series' last step. Other fields may be None.
 
     `labels` are classes, and `targets` numbers in their place. Before a recording is cut, it may have a label for
-    each step. `covariates` have one step if they hold for a whole series.
+    each step. `covariates` have one step if they hold for a whole series. Once it is cut, each window shares steps
+    with `overlap` others on each side.
     """
 
     values: Float[np.ndarray, "case time channel"]
     labels: np.ndarray | None
     targets: Float[np.ndarray, " case"] | None = None
     covariates: Float[np.ndarray, "case #time covariate"] | None = None
+    overlap: int | None = None
 
     @property
     def y(self) -> np.ndarray | None:
@@ -42,7 +44,8 @@ class SeriesSet(NamedTuple):
 
     def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " case"]) -> "SeriesSet":
         """Some of the cases."""
-        return SeriesSet(self.values[rows], *(None if part is None else part[rows] for part in self[1:]))  # type: ignore[index]
+        labels, targets, covariates = (None if part is None else part[rows] for part in self[1:4])
+        return SeriesSet(self.values[rows], labels, targets, covariates, self.overlap)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +131,8 @@ def _labels(y: Any, count: int, steps: int = 0) -> np.ndarray | None:
 def as_covariates(given: Any, cases: int, steps: int) -> Float[np.ndarray, "case #time covariate"]:
     """From (cases[, k]), (cases, time, k), a list of (time, k) or, for one series, (time[, k])."""
     if isinstance(given, list | tuple) and len(given) and np.ndim(given[0]) == 2:
-        given = np.nan_to_num(pad([_numbers(case, "covariates") for case in given]), posinf=np.inf, neginf=-np.inf)
+        inside = np.arange(max(map(len, given))) < np.array(list(map(len, given)))[:, None]
+        given = np.where(inside[..., None], pad([_numbers(case, "covariates") for case in given]), 0)
     array = _numbers(given, "covariates").astype(float)
     found = array.reshape(len(array), 1, -1) if array.ndim in (1, 2) and array.size else array
     found = found.swapaxes(0, 1) if cases == 1 and array.ndim in (1, 2) and len(array) == steps else found
@@ -216,19 +220,19 @@ def cut(series: SeriesSet, length: int, stride: int = 0) -> SeriesSet:
         np.repeat(np.arange(len(each)), list(map(len, each))),
         np.concatenate(each)[:, None] + np.arange(length),
     )
-    _, labels, targets, covariates = series
+    _, labels, targets, covariates, _ = series
 
     def windows(part: Any) -> Any:
         return part if part is None else part[cases[:, None], steps] if part.ndim > 1 < part.shape[1] else part[cases]
 
     labels = _commonest(windows(labels)) if labels is not None and labels.ndim > 1 else windows(labels)
-    pieced = SeriesSet(windows(series.values), labels, windows(targets), windows(covariates))
+    pieced = SeriesSet(windows(series.values), labels, windows(targets), windows(covariates), (length - 1) // stride)
     return pieced if pieced.lengths.all() else pieced.take(pieced.lengths > 0)
 
 
-def apart(series: SeriesSet, length: int, stride: int) -> SeriesSet:
-    """Of the windows that were cut with this `length` and `stride`, some that do not overlap."""
-    return series.take(np.arange(0, len(series.values), -(-length // stride))) if length and stride else series
+def apart(series: SeriesSet) -> SeriesSet:
+    """Of windows, some that do not overlap."""
+    return series.take(np.arange(0, len(series.values), series.overlap + 1)) if series.overlap else series
 
 
 def checked(series: SeriesSet, cut_length: int = 0, stride: int = 0) -> SeriesSet:

@@ -23,9 +23,8 @@ def _series(real: Any, samples: Any, test: Any, data: ConfigDict, schema: descri
     train = read(real, series_options.of(data, schema))
     others = series_options.of(data).reading_like(train.schema)
     unseen = None if test is None else read(test, others).series
-    return series_assessment.assess(
-        train.series, train.schema, read(samples, others.uncut()).series, unseen, data.cut, data.stride
-    )
+    scorer = series_assessment.scorer_for(train.series, unseen)
+    return series_assessment.assess(scorer, train.schema, read(samples, others.uncut()).series)
 
 
 def _tables(

@@ -96,7 +96,7 @@ def fit(network: nn.Module, x: Signals, codes: Int[np.ndarray, " case"]) -> Call
     pool = np.resize(rng.permutation(len(x)), int(np.clip(POOL_VALUES // x[0].size, 64, 4096)))
     data, phase = (x[pool], codes[pool].astype(np.int32)), _phase(network, int(np.clip(50_000 // x[0].size, 4, 32)))
     start, rates = parameters.initial(rng, network, x[:1], codes[:1]), updates.Rates(4e-3, 0.0, {}, STEPS, 30, 0.02)
-    params, _ = loop.train((phase,), start, {}, data, rates, seed=0, over=jax.local_devices()[:1], label="scoring")
+    params, _ = loop.train((phase,), start, {}, data, rates, seed=0, over=jax.local_devices()[:1], label="")
     size = int(np.clip(100_000 // x[0].size, 1, 256))
     return lambda others: devices.map_chunks(
         lambda _, chunk: _read(network, params, chunk), np.random.default_rng(0), (others,), size

@@ -113,21 +113,24 @@ def _varied(scores: Scores, count: int) -> list[Evidence]:
     return [graded(1 - scores["variety"] - 0.5 / count**0.5, (0.2, 0.45), reason)]
 
 
-def assess(
-    train: SeriesSet, schema: Schema, samples: SeriesSet, test: SeriesSet | None = None, cut: int = 0, stride: int = 0
-) -> Assessment:
-    """Judge `samples` against the training set, which is windows of recordings if they were `cut`."""
-    train, test = outliers.without_strays(train), test and outliers.without_strays(test)
-    channels, scorer = schema.channels(train.values.shape[2]), Scorer(train, test)
+def scorer_for(train: SeriesSet, test: SeriesSet | None) -> Scorer:
+    """Its networks begin to train at once, in the background."""
+    return Scorer(outliers.without_strays(train), test and outliers.without_strays(test))
+
+
+def assess(scorer: Scorer, schema: Schema, samples: SeriesSet) -> Assessment:
+    """Judge `samples` against the scorer's training set."""
+    train, test = scorer.given
+    channels = schema.channels(train.values.shape[2])
     channels = ["the series"] if channels == ["channel 1"] else channels
     ours, most = scorer.prepare(samples), max(MOST_STEPS // train.values[0].size, 60)
     with ThreadPoolExecutor(2) as pool, threadpoolctl.threadpool_limits(1):  # The networks train while the trees grow.
         scored, referred = pool.submit(scorer.score, ours), pool.submit(lambda: scorer.references)
         first = np.nan_to_num(train.values[:21])
-        in_time = cut or (len(first) > 2 and novelty.overlap(first[:-1], first[1:]).mean() > 0.5)
+        in_time = train.overlap is not None or (len(first) > 2 and novelty.overlap(first[:-1], first[1:]).mean() > 0.5)
         evidence, found, usual = _realistic(scorer, ours, channels, bool(in_time))
         # A row that several windows share would vouch for itself.
-        once = series_set.apart(train, cut, stride)
+        once = series_set.apart(train)
         real = grids.of_series(once.take(np.random.default_rng(0).permutation(len(once.values))[:most]), channels)
         grid = grids.of_series(samples.take(np.arange(len(samples.values))[:most]), channels, real)
         unseen = test and grids.of_series(test.take(np.arange(len(test.values))[:most]), channels, real)

@@ -53,7 +53,7 @@ class Scorer:
     """
 
     def __init__(self, train: SeriesSet, test: SeriesSet | None) -> None:
-        self._original, self.has_test = train, test is not None
+        self.given, self.has_test = (train, test), test is not None
         self.classes, _ = series_set.classes_of(train)
         self.centre, self.spread = outliers.moments(train.values)
         self.whole = self._prepare(train, "the training set", 10)
@@ -87,8 +87,8 @@ class Scorer:
         return float(np.mean(classify(series.x) == series.codes)) if len(self.classes) > 1 else math.nan
 
     def _prepare(self, series: SeriesSet, name: str, allowance: int = 1) -> Prepared:
-        series_set.check_comparable(self._original, series, name)
-        _, steps, channels = self._original.values.shape
+        series_set.check_comparable(self.given[0], series, name)
+        _, steps, channels = self.given[0].values.shape
         series = series.take(
             np.random.default_rng(0).permutation(len(series.values))[: allowance * most_series(steps * channels)]
         )
@@ -97,7 +97,7 @@ class Scorer:
         x[:, : scaled.shape[1]] = series_set.interpolated(scaled).clip(-1e6, 1e6)
         codes = (
             np.zeros(len(x), np.int32)
-            if self._original.labels is None
+            if self.given[0].labels is None
             else series_set.class_codes(series.labels, self.classes)
         )
         return Prepared(x * (np.arange(steps) < lengths[:, None])[..., None], codes, lengths.astype(np.int32))

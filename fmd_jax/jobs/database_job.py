@@ -43,7 +43,7 @@ class Job:
         """Generated tables, from a folder or an SQLite file."""
         return database_schema.tables_like(self.data, path, self.config.data)
 
-    def fit(self, checkpoints: Path | None = None) -> DatabaseModel:
+    def fit(self, checkpoints: Path | None = None, scored: bool = False) -> DatabaseModel:
         """A model that remembers the source's formats or declarations."""
         from fmd_jax.tables.database_fit import fit
 

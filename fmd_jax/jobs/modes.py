@@ -57,7 +57,7 @@ def run(config: ConfigDict, workdir: Path | None = None, count: int | None = Non
             workdirs.claim(folder, record)
             print(job.schema.text(most=12), flush=True)
         trained = (folder / "model").exists()
-        model = loading.load(folder) if trained else job.fit(folder / "checkpoints")
+        model = loading.load(folder) if trained else job.fit(folder / "checkpoints", not train_only and count != 0)
         if not writer:
             return ""
         if not trained:

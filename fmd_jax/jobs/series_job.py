@@ -1,9 +1,13 @@
 """The series side of a run: reading its files, writing samples in kind, and scoring them."""
 
+import functools
+import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -18,6 +22,7 @@ from fmd_jax.training.choices import Choices
 if TYPE_CHECKING:
     from fmd_jax.evaluation.assessment import Assessment
     from fmd_jax.evaluation.figures import Section
+    from fmd_jax.evaluation.series_metrics import Scorer
 
 
 class Job:
@@ -52,16 +57,30 @@ class Job:
         """Generated series, which must be comparable with the training set."""
         return self._read(path, series_options.of(self.config.data).uncut())
 
-    def fit(self, checkpoints: Path | None = None) -> SeriesModel:
-        """A model that remembers the input's format."""
-        return fitting.guarded_fit(self.data, self.config, Choices(), checkpoints)
+    def fit(self, checkpoints: Path | None = None, scored: bool = False) -> SeriesModel:
+        """A model that remembers the input's format. If it will be `scored`, the references are scored meanwhile."""
+        reviews = itertools.count()
+        with ThreadPoolExecutor(1) as pool:
+
+            def watch(*_: np.ndarray) -> dict[str, float]:
+                # Once it is compiled, training leaves a core nearly idle. Programs that span devices must take turns.
+                if next(reviews) == 1 and scored and jax.device_count() == 1:
+                    pool.submit(lambda: self._scorer.references)
+                return {}
+
+            return fitting.guarded_fit(self.data, self.config, Choices(), checkpoints, watch)
+
+    @functools.cached_property
+    def _scorer(self) -> "Scorer":
+        from fmd_jax.evaluation import series_assessment
+
+        return series_assessment.scorer_for(self.train, self.test)
 
     def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Assessment", list["Section"]]:
         """The verdicts, and the figures that need the model."""
         from fmd_jax.evaluation import series_assessment, series_figures
 
-        data = self.config.data
-        found = series_assessment.assess(self.train, self.schema, samples, self.test, data.cut, data.stride)
+        found = series_assessment.assess(self._scorer, self.schema, samples)
         if model is None:
             return found, []
         if self.config.sample.strength:

@@ -61,7 +61,7 @@ class Job:
         """Generated tables, from a folder or one flat file."""
         return table_schema.linked_like(self.data, path, self.config.data)
 
-    def fit(self, checkpoints: Path | None = None) -> TableModel:
+    def fit(self, checkpoints: Path | None = None, scored: bool = False) -> TableModel:
         """A model that remembers the input's format."""
         from fmd_jax.tables.fit import fit
 

@@ -22,7 +22,7 @@ MOST_VALUES = 2_000_000
 def _grid(source: Source, data: ConfigDict) -> tuple[grids.Grid, int]:
     """Of one series in so many. A step that several windows share would vouch for itself."""
     series = source.series if data.keep_strays else outliers.without_strays(source.series)
-    apart = series_set.apart(series, data.cut, data.stride)
+    apart = series_set.apart(series)
     every = apart.values.size // MOST_VALUES + 1
     grid = grids.of_series(
         apart.take(np.arange(0, len(apart.values), every)), source.schema.channels(apart.values.shape[2])

@@ -56,7 +56,7 @@ def fit(
     signals, scale, aligned = examples.normalised(config.seed, series, codes, lengths)
     given = start.covariates if start else covariates.fit(series)
     signals = signals._replace(covariates=covariates.encode(given, series, signals.x.shape[1]))
-    overlap = (config.data.cut - 1) // config.data.stride if config.data.stride else 0
+    overlap = series.overlap or 0
     held, kept = examples.hold_out(rng, codes, config.train.validation, overlap)
     train = signals if kept.all() else signals.take(kept)
     if start:

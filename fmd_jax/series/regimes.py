@@ -85,6 +85,8 @@ class Regimes(NamedTuple):
         self, coefficients: Latent, path: Int[Leaf, "batch windows"], windowing: Windowing, exponent: float
     ) -> Latent:
         """The cosine coefficients of a signal whose windows are filtered by their masks to the power of `exponent`."""
+        if len(self.masks) == 1:  # Its mask is 1.
+            return coefficients
         local = self._local(coefficients, windowing) * self.gains(path, windowing) ** exponent
         return basis.dct(lapped.inverse(local, windowing.window, windowing.hop)) * self.tilt
 

@@ -26,27 +26,28 @@ _sample_paths = devices.program()(states.sample_paths)
 
 @dataclasses.dataclass
 class Sampler:
-    """A generator on the host's side. All series are normalised. If `params` are tuned, `untuned` fill in gaps."""
+    """A generator on the host's side. All series are normalised. If `params` are tuned, `untuned` fill in gaps.
+
+    A chunk has at `most` so many series.
+    """
 
     rng: np.random.Generator
     design: Design
     process: Process
     params: Params
     untuned: Params | None = None
+    most: float = np.inf
 
     @functools.cached_property
     def _placed(self) -> tuple[Process, Params]:
         return devices.replicate((self.process, self.params), devices.local_mesh())
 
-    def _map(
-        self, program: Callable[..., Array], rows: tuple[Any, ...], *fixed: Any, most: float = np.inf
-    ) -> np.ndarray:
+    def _map(self, program: Callable[..., Array], rows: tuple[Any, ...], *fixed: Any) -> Any:
         def chunk(key: PRNGKeyArray, *some: Any) -> Array:
             return program(key, self.design, *self._placed, *some, *fixed)
 
-        return devices.map_chunks(
-            chunk, self.rng, rows, int(min(self.design.chunk_size(len(self.process.basis.power)), most))
-        )
+        size = min(self.design.chunk_size(len(self.process.basis.power)), self.most)
+        return devices.map_chunks(chunk, self.rng, rows, int(size))
 
     def generate(self, condition: Condition, steps: int) -> Values:
         """From pure noise. The chain draws the paths if the condition has none."""
@@ -132,11 +133,10 @@ class Sampler:
         piece = self.generate(at(0), steps)
         yield piece[:, :length]
         # Few long series come in small chunks, but of few sizes.
-        filler, most = (
-            dataclasses.replace(self, params=self.untuned or self.params),
-            4 ** np.ceil(np.log2(len(piece)) / 2),
+        filler = dataclasses.replace(
+            self, params=self.untuned or self.params, most=4 ** np.ceil(np.log2(len(piece)) / 2)
         )
         for start in range(advance, length - trained + advance, advance):
             known = np.concatenate([piece[:, advance:], np.full_like(piece[:, :advance], np.nan)], 1)
-            piece = filler._map(_complete, (known, at(start)), most=most)
+            piece = filler._map(_complete, (known, at(start)))
             yield piece[:, -advance:][:, : length - start - trained + advance]

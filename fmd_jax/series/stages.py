@@ -28,6 +28,8 @@ LEAST_VARIANCE = 0.95
 # Tuning takes this many calls of the network for each update that trained it, at this share of the rate.
 TUNING_CALLS, TUNING_RATE = 1.5, 0.1
 MOST_WIDENING = 300
+# An accelerator's own chunk would be many times a review.
+REVIEWED_AT_ONCE = 256
 # A shorter fit is a trial, and not worth compiling a critic for.
 LEAST_TRAINED = 500
 
@@ -57,7 +59,8 @@ class Stages:
 
     def values(self, params: Params, models: np.ndarray, steps: int, strength: float = 0) -> np.ndarray:
         """Samples like `train.take(models)`, in the user's units."""
-        like, sampler = self.train.take(models), Sampler(np.random.default_rng(0), self.design, self.process, params)
+        like = self.train.take(models)
+        sampler = Sampler(np.random.default_rng(0), self.design, self.process, params, most=REVIEWED_AT_ONCE)
         condition = Condition(like.codes, None, like.lengths, None, like.covariates)
         signals = sampler.vary(like, strength, steps) if strength else sampler.generate(condition, steps)
         inside = (np.arange(signals.shape[1]) < like.lengths[:, None])[..., None]

@@ -23,7 +23,9 @@ _SPEEDUPS = (
     ("xla_cpu_prefer_vector_width", 512, (0, 7), (0, 12)),
     ("xla_cpu_use_fusion_emitters", False, (0, 10), (0, 10)),
 )
-_COMPILER_OPTIONS = {name: value for name, value, first, last in _SPEEDUPS if first <= _JAXLIB <= last}
+# On a GPU the gradient of a look-up would otherwise add up in any order, and one seed give different models.
+_REPEATABLE = ("xla_gpu_exclude_nondeterministic_ops", True, (0, 7), (0, 12))
+_COMPILER_OPTIONS = {name: value for name, value, first, last in (*_SPEEDUPS, _REPEATABLE) if first <= _JAXLIB <= last}
 # Before JAX 0.8 this was experimental.
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -214,11 +215,18 @@ def train(
             )
         best.update({part: average[part] for part in progress.record(step, losses, review(average), patience)})
 
-    if not progress.history:
-        take_stock({})
+    def advance(now: Rates, count: int) -> tuple[State, Losses]:
+        traced = devices.replicate(jax.tree.map(np.float32, now), mesh)
+        return run_rounds(phases, mesh, device_seed, state, data, traced, np.int32(count))
+
     mesh, saved_at = devices.mesh(over or jax.devices()), time.monotonic()
     state, data, device_seed = devices.replicate((state, data, np.uint32(seed)), mesh)
-    quiet, done = None if devices.is_writer() else True, progress.rounds * per_round
+    with ThreadPoolExecutor(1) as pool:
+        if mesh.size == 1 and review is not keep_latest:  # The rounds compile while the review does.
+            pool.submit(advance, rates, 0)
+        if not progress.history:
+            take_stock({})
+    quiet, done = None if devices.is_writer() and label else True, progress.rounds * per_round
     with tqdm.auto.tqdm(desc=label, initial=done, unit="step", leave=False, disable=quiet) as bar:
         while not progress.stopped:
             if cancelled and cancelled.is_set():
@@ -235,8 +243,7 @@ def train(
             now = rates._replace(steps=total * per_round, hold=hold * per_round, weights=weights)
             # Reviews are dense at first, when tiny data sets are already learnt by heart.
             count = min(max(min(progress.rounds // 4, total // 16), fewest), end - progress.rounds)
-            traced = devices.replicate(jax.tree.map(np.float32, now), mesh)
-            state, losses = run_rounds(phases, mesh, device_seed, state, data, traced, np.int32(count))
+            state, losses = advance(now, count)
             progress.rounds += count
             take_stock({name: float(value) for name, value in jax.device_get(losses).items()})
             bar.update(count * per_round)
