@@ -1,10 +1,9 @@
 """Time every feature through Python and through the command line, cold and warm, with peak memory.
 
-  python launch/benchmark.py [--parts=features,commands,scaling,matmul,peers] [--shapes=gunpoint,ncp]
+  python launch/benchmark.py [--parts=features,commands,earlier,peers] [--shapes=gunpoint,ncp] [--commit=04bbd14]
       [--peer=dgan=ENV/bin/python --peer=par=... --peer=mostly=...]
 
-"Cold" is a new process with an empty compile cache. "Warm" is a second call in that process or, for a
-command, a second process with the cache filled.
+"Cold" is a new process with an empty compile cache, and "warm" a second call in that process.
 """
 
 import argparse
@@ -14,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,12 +21,13 @@ import benchmark_inputs
 import studies
 
 HERE = Path(__file__).resolve().parent
+MAIN = [sys.executable, "-m", "fmd_jax.main"]
 Row = list[object]
 
 
-def timed(command: list[Any], cache: Path) -> tuple[float, float, str]:
-    """Seconds, peak gigabytes and output of a process."""
-    environment = os.environ | {"FMD_JAX_CACHE": str(cache)}
+def timed(command: list[Any], cache: Path, source: Path = HERE.parent) -> tuple[float, float, str]:
+    """Seconds, peak gigabytes and output of a process that imports fmd_jax from `source`."""
+    environment = os.environ | {"FMD_JAX_CACHE": str(cache), "PYTHONPATH": str(source), "PYTHONSAFEPATH": "1"}
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
         output = process.stdout.read() if process.stdout else ""
@@ -38,90 +37,63 @@ def timed(command: list[Any], cache: Path) -> tuple[float, float, str]:
     return time.perf_counter() - started, usage.ru_maxrss / 2**20, output
 
 
-def worker(shape: str, scratch: Path, *options: str) -> tuple[dict[str, Any], float]:
+def _new_folder(scratch: Path) -> Path:
+    return Path(tempfile.mkdtemp(dir=scratch))
+
+
+def worker(shape: str, out: Path, option: str = "", source: Path = HERE.parent) -> tuple[dict[str, Any], float]:
     """The figures of benchmark_worker.py, started cold, and its peak memory."""
-    changes = benchmark_inputs.write(shape, scratch)
-    command = [sys.executable, HERE / "benchmark_worker.py", json.dumps(changes), scratch, *options]
-    _, memory, output = timed(command, Path(tempfile.mkdtemp(dir=scratch)))
+    command = [
+        sys.executable,
+        HERE / "benchmark_worker.py",
+        json.dumps(benchmark_inputs.write(shape, out)),
+        out,
+        option,
+    ]
+    _, memory, output = timed(command, _new_folder(out), source)
     return json.loads(output.splitlines()[-1]), memory
+
+
+def _seconds(times: list[float]) -> str:
+    return " / ".join(f"{t:.2g}" if t < 10 else f"{t:.0f}" for t in times)
+
+
+def _flags(changes: dict[str, str]) -> list[str]:
+    return [f"--config={changes['kind']}", *(f"--config.{name}={value}" for name, value in changes.items())]
 
 
 def features(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Seconds for each stage in Python, as cold / warm."""
-    stages = ("import", "read", "fit", "sample", "write", "impute", "evaluate", "report")
+    stages = ("schema", "fit", "sample", "complete", "vary", "report")
     yield ["input", *stages, "series or rows a second", "peak GB"]
     for shape in flags.shapes:
-        found, memory = worker(shape, scratch, "everything")
-        yield [
-            shape,
-            *(" / ".join(f"{t:.2g}" if t < 10 else f"{t:.0f}" for t in found[stage]) for stage in stages),
-            f"{found['rate']:,.0f}",
-            f"{memory:.1f}",
-        ]
+        found, memory = worker(shape, _new_folder(scratch), "everything")
+        yield [shape, *(_seconds(found.get(stage, [])) for stage in stages), f"{found['rate']:,.0f}", f"{memory:.1f}"]
 
 
 def commands(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Seconds for each whole process."""
-    yield ["command", "cold", "warm", "peak GB"]
-    main = [sys.executable, "-m", "fmd_jax.main"]
-
-    def row(name: str, *runs: list[Any]) -> Row:
-        cache = Path(tempfile.mkdtemp(dir=scratch))
-        (cold, memory, _), (warm, _, _) = (timed(command, cache) for command in (runs * 2)[:2])
-        return [name, f"{cold:.2f}", f"{warm:.2f}", f"{memory:.1f}"]
-
-    yield row("import jax, flax", [sys.executable, "-c", "import jax, flax"])
-    yield row("import fmd_jax", [sys.executable, "-c", "import fmd_jax"])
-    yield row("--help", [*main, "--help"])
-    (scratch / "letters.txt").write_text("ACGTTGCA" * 12_500)
-    yield row("envelope, 100,000 letters", [*main, "--mode=envelope", f"--input={scratch / 'letters.txt'}"])
+    yield ["input", "inspect", "whole run", "sample 1,000", "peak GB"]
     for shape in flags.shapes:
-        changes, run = benchmark_inputs.write(shape, scratch), scratch / f"run-{shape}"
-        config = [f"--config={changes['kind']}", *(f"--config.{name}={value}" for name, value in changes.items())]
-        samples = "samples" if changes["kind"] == "tables" else "samples.npz"
-        yield row(f"{shape}: whole run", *([*main, *config, f"--workdir={run}{again}"] for again in ("", "-again")))
-        yield row(f"{shape}: sample 1,000", [*main, "--mode=sample", f"--workdir={run}", "--count=1000"])
-        yield row(
-            f"{shape}: evaluate", [*main, "--mode=evaluate", *config, f"--samples={run / samples}", f"--workdir={run}"]
-        )
-        source = changes.get("data.child") or changes["data.train"]
-        more = ["--count=8"] * (changes["kind"] == "tables")
-        yield row(f"{shape}: impute", [*main, "--mode=impute", f"--workdir={run}", f"--input={source}", *more])
+        config, cache, run = _flags(benchmark_inputs.write(shape, scratch)), _new_folder(scratch), _new_folder(scratch)
+        whole = [["--mode=inspect", *config], config, ["--mode=sample", "--count=1000"]]
+        found = [timed([*MAIN, *command, f"--workdir={run}"], cache) for command in whole]
+        yield [shape, *(_seconds([seconds]) for seconds, _, _ in found), f"{max(memory for _, memory, _ in found):.1f}"]
 
 
-def scaling(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    """Each input, then ten times as much of it."""
-    yield ["input", "read", "fit", "sample as many", "peak GB"]
-    for shape in ("base", "cases-x10", "length-x10", "rows-200k", "rows-2m"):
-        found, memory = worker(shape, scratch)
-        yield [shape, *(f"{found[stage][-1]:.2g}" for stage in ("read", "fit", "sample")), f"{memory:.1f}"]
-
-
-def matmul(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    """The share of the machine's rate for large matrix products that a warm fit of series reaches."""
-    import jax
-
-    import fmd_jax
-    from fmd_jax.series.recipes import MOST_PATCHES_IN_A_BATCH
-
-    square, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda a: a @ a)
-    peak = 2 * 2048**3 / min(timeit.repeat(lambda: product(square).block_until_ready(), number=1, repeat=10))
-    yield ["input", "ms a step", "GFLOP/s in the patch layers", f"share of {peak / 1e9:.0f} GFLOP/s"]
-    for shape in ("gunpoint", "channels-12"):
-        x, y = fmd_jax.read_series(benchmark_inputs.write(shape, scratch)["data.train"])
-        for steps in (32, 1024):
-            started = time.perf_counter()
-            model = fmd_jax.fit_series(x, y, steps=steps)
-        seconds = (time.perf_counter() - started) / model.notes["history"][-1]["step"]
-        layers = [
-            layer
-            for name, layer in model.params["denoiser"].items()
-            if name.startswith(("patches", "mix_", "merge_", "out"))
-        ]
-        patches = -(-x.shape[1] // model.design.denoiser.patch)
-        batch = min(32, MOST_PATCHES_IN_A_BATCH // patches)
-        rate = 6 * batch * patches * sum(layer["kernel"].size for layer in layers) / seconds
-        yield [shape, f"{1000 * seconds:.1f}", f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"]
+def earlier(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    """An earlier commit, and then this one, on each input."""
+    yield ["input", "version", "whole command", "fit", "sample", "series or rows a second"]
+    then = _new_folder(scratch)
+    subprocess.run(["git", "clone", "--quiet", "--no-checkout", HERE.parent, then], check=True)
+    subprocess.run(["git", "-C", then, "checkout", "--quiet", flags.commit], check=True)
+    for shape in flags.shapes:
+        for version, source in ((flags.commit, then), ("now", HERE.parent)):
+            out = _new_folder(scratch)
+            config = ["--config=gunpoint"] if shape == "gunpoint" else _flags(benchmark_inputs.write(shape, out))
+            whole = timed([*MAIN, *config, f"--workdir={out / 'run'}"], _new_folder(out), source)[0]
+            found, _ = worker(shape, out, source=source)
+            yield [shape, version, *map(_seconds, ([whole], found["fit"], found["sample"])), f"{found['rate']:,.0f}"]
 
 
 def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
@@ -130,38 +102,31 @@ def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
     yield ["data", "method", "fit, s", "series or rows a second", "quality (real data's)"]
     given = dict(peer.split("=", 1) for peer in flags.peer)
-    for shape, rivals, ours in (
-        ("gunpoint", ["dgan"], ["default", "one-step"]),
-        ("ncp", ["mostly", "par"], ["default"]),
-    ):
-        if shape not in flags.shapes:
-            continue
+    for shape in flags.shapes:
         data = benchmark_inputs.write(shape, scratch)
-        for method in [name for name in rivals if name in given] + ours:
+        series = data["kind"] == "series"
+        rivals = ["dgan"] if series else ["mostly", *["par"] * (shape == "ncp")]
+        for method in [*(name for name in rivals if name in given), "default", *["one-step"] * series]:
             out = scratch / f"{shape}-{method}"
             out.mkdir()
             if method in given:
-                found = json.loads(
-                    timed([given[method], HERE / "benchmark_peers.py", method, json.dumps(data), out], out)[
-                        2
-                    ].splitlines()[-1]
-                )
+                output = timed([given[method], HERE / "benchmark_peers.py", method, json.dumps(data), out], out)[2]
+                found = json.loads(output.splitlines()[-1])
             else:
                 found, _ = worker(shape, out, method)
-            if shape == "gunpoint":
-                metrics = fmd_jax.evaluate(data["data.train"], out / "samples.npz", data["data.test"])
+            if series:
+                metrics = fmd_jax.evaluate(data["data.train"], out / "samples.npz", data.get("data.test"))
             else:
-                metrics = fmd_jax.evaluate(
-                    (data["data.parent"], data["data.child"]), out / "samples", key="id", time="step"
-                )
-            shown = [name for name in ("fid", "cca", "tstr", "sed", "per_parent_error", "copies") if name in metrics]
+                real = data["data.parent"], data["data.child"]
+                metrics = fmd_jax.evaluate(real, out / "samples", key=data["data.key"], time=data["data.time"])
+            shown = ("fid", "cca", "tstr", "copies") if series else ("detection_of_rows", "detection_of_parents")
             quality = ", ".join(
                 f"{name} {metrics[name]['generated']:.3g} ({metrics[name]['real']:.3g})" for name in shown
             )
             yield [
                 shape,
                 method if method in given else f"fmd_jax, {method}",
-                f"{found['fit'][0]:.1f}",
+                _seconds(found["fit"]),
                 f"{found['rate']:,.0f}",
                 quality,
             ]
@@ -169,14 +134,15 @@ def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 def main() -> None:
     """Print a table for each part, a row at a time."""
-    parts = {part.__name__: part for part in (features, commands, scaling, matmul, peers)}
+    parts = {part.__name__: part for part in (features, commands, earlier, peers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--parts", type=studies.names, default=",".join(parts))
+    parser.add_argument("--parts", type=studies.names, default="features,commands")
     parser.add_argument(
         "--shapes",
         type=studies.names,
         default="gunpoint,length-24,length-5000,channels-12,classes-60,ncp,columns-40,rows-2m",
     )
+    parser.add_argument("--commit", default="04bbd14", help="the earlier commit")
     parser.add_argument("--peer", action="append", default=[], help="dgan, par or mostly, = the Python that has it")
     parser.add_argument(
         "--keep", type=Path, help="a new folder for the inputs and samples, which are otherwise deleted"

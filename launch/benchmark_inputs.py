@@ -1,5 +1,6 @@
-"""The benchmark's inputs: GunPoint, the NCP database, and made-up data of awkward shapes."""
+"""The benchmark's inputs: GunPoint, made-up data of awkward shapes, and real data that WORKSPACE.md says how to lay out."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,17 @@ SERIES = {
 }
 # Parents, rows of each, and child columns.
 TABLES = {"columns-40": (300, 100, 40), "rows-200k": (4500, 45, 4), "rows-2m": (45_000, 45, 4)}
+TABLES |= {"rows-1k": (130, 10, 6), "one-parent": (1, 500_000, 2)}
+# The key and the time.
+REAL_TABLES = {
+    "cdnow": ("users_id", "date"),
+    "berka": ("account_id", "date"),
+    "baseball": ("players_id", "year"),
+    "mvad": ("id", "month"),
+}
+# The tables to keep.
+REAL_DATABASES = {"berka-database": "district", "baseball-database": ""}
+RECORDINGS = ("stocks", "ETTh1")
 
 
 def _wandering(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -38,6 +50,20 @@ def _tables(rng: np.random.Generator, parents: int, steps: int, columns: int) ->
     return pd.DataFrame({"id": np.arange(parents), "level": level}), pd.DataFrame(child)
 
 
+def _real(shape: str) -> dict[str, str]:
+    if "FMD_JAX_REFERENCE_DATA" not in os.environ:
+        raise SystemExit(f"{shape} is real data; set FMD_JAX_REFERENCE_DATA as WORKSPACE.md says")
+    root = Path(os.environ["FMD_JAX_REFERENCE_DATA"]).resolve()
+    if shape in RECORDINGS:
+        path = next((root / "recordings").glob(f"{shape}.csv*"))
+        return {"kind": "series", "data.train": str(path), "data.cut": "24", "data.stride": "1"}
+    if shape in REAL_DATABASES:
+        source = root / "databases" / shape.removesuffix("-database")
+        return {"kind": "database", "data.source": str(source), "data.keep": REAL_DATABASES[shape]}
+    paths = {f"data.{name}": str(root / "relational" / shape / f"{name}.csv") for name in ("parent", "child")}
+    return {"kind": "tables", **dict(zip(("data.key", "data.time"), REAL_TABLES[shape], strict=True)), **paths}
+
+
 def write(shape: str, folder: Path) -> dict[str, str]:
     """Write an input's files; return the config fields that name them."""
     rng = np.random.default_rng(0)
@@ -46,6 +72,8 @@ def write(shape: str, folder: Path) -> dict[str, str]:
             "kind": "series",
             **dict(zip(("data.train", "data.test"), map(str, ucr.locate("GunPoint")), strict=True)),
         }
+    if shape in (*REAL_TABLES, *REAL_DATABASES, *RECORDINGS):
+        return _real(shape)
     if shape in SERIES:
         cases, steps, channels, classes = SERIES[shape]
         y = np.arange(cases) % classes
@@ -61,6 +89,7 @@ def write(shape: str, folder: Path) -> dict[str, str]:
     return {
         "kind": "tables",
         "data.key": "id",
+        **({"data.min_parents": "1"} if shape == "one-parent" else {}),
         "data.time": "step",
         **{name: str(path) for name, path in paths.items()},
     }

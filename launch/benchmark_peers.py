@@ -30,8 +30,8 @@ def dgan(x: np.ndarray, y: np.ndarray, out: Path) -> Sampler:
     return sample
 
 
-def par(parent: pd.DataFrame, child: pd.DataFrame, out: Path) -> Sampler:
-    """SDV 2's PAR with its defaults."""
+def par(parent: pd.DataFrame, child: pd.DataFrame, out: Path, key: str, order: str) -> Sampler:
+    """SDV 2's PAR with its defaults, for the NCP database."""
     from sdv.metadata import Metadata
     from sdv.sequential import PARSynthesizer
 
@@ -47,20 +47,33 @@ def par(parent: pd.DataFrame, child: pd.DataFrame, out: Path) -> Sampler:
     return sample
 
 
-def mostly(parent: pd.DataFrame, child: pd.DataFrame, out: Path) -> Sampler:
-    """MOSTLY AI's TabularARGN with its defaults. It is given the real parents, and so spared a model of them."""
+def mostly(parent: pd.DataFrame, child: pd.DataFrame, out: Path, key: str, order: str) -> Sampler:
+    """MOSTLY AI's TabularARGN with its defaults. It is given the real parents, and so spared a model of them.
+
+    It is also spared ids, and a time that only counts the rows.
+    """
     from mostlyai import engine
 
-    workspace = out / "workspace"
+    workspace, child = out / "workspace", child.sort_values([key, order], kind="stable")
+    counts = (child[order] == child.groupby(key).cumcount()).all()
+    ids = [name for name in child if name.endswith("_id") and name != key]
+    dates = {name: "TABULAR_DATETIME" for name in child if name == order and child[name].dtype.kind == "O"}
     engine.split(
-        child[["id", "state"]], ctx_data=parent, tgt_context_key="id", ctx_primary_key="id", workspace_dir=workspace
+        child.drop(columns=ids + [order] * int(counts)),
+        ctx_data=parent,
+        tgt_context_key=key,
+        ctx_primary_key=key,
+        tgt_encoding_types=dates,
+        workspace_dir=workspace,
     )
     for step in (engine.analyze, engine.encode, engine.train):
         step(workspace_dir=workspace)
 
     def sample(count: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         engine.generate(ctx_data=parent[:count], workspace_dir=workspace)
-        return parent[:count], _numbered(pd.read_parquet(workspace / "SyntheticData"))
+        rows = pd.read_parquet(workspace / "SyntheticData")
+        made = dict.fromkeys(ids, rows.index) | ({order: rows.groupby(key).cumcount()} if counts else {})
+        return parent[:count], rows.assign(**made).dropna(subset=order)[list(child)]
 
     return sample
 
@@ -75,11 +88,11 @@ def main(name: str, data: dict[str, str], out: Path) -> None:
     inputs = (
         [np.load(data["data.train"])[part] for part in "Xy"]
         if series
-        else [pd.read_csv(data[f"data.{part}"]) for part in ("parent", "child")]
+        else [pd.read_csv(data[f"data.{part}"], keep_default_na=False, na_values=[""]) for part in ("parent", "child")]
     )
     started = time.perf_counter()
     peers: dict[str, Callable[..., Sampler]] = {"dgan": dgan, "par": par, "mostly": mostly}
-    sample = peers[name](*inputs, out)
+    sample = peers[name](*inputs, out, *(() if series else (data["data.key"], data["data.time"])))
     fit = time.perf_counter() - started
     sample(10)
     started = time.perf_counter()

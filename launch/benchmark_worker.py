@@ -1,4 +1,7 @@
-"""One cold process of benchmark.py: CONFIG_JSON OUT [everything | one-step]. Prints the seconds of each stage."""
+"""One cold process of benchmark.py: CONFIG_JSON OUT [everything | one-step]. Prints the seconds of each stage.
+
+Without "everything" it calls only what every release has, so that it can time an earlier one.
+"""
 
 import importlib
 import json
@@ -9,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 seconds: dict[str, Any] = {}
+# Enough values for a rate to leave out the fixed cost of a call.
+BULK = 2_000_000
 
 
 def stage(name: str, function: Callable[[], Any], calls: int = 2) -> Any:
@@ -20,37 +25,53 @@ def stage(name: str, function: Callable[[], Any], calls: int = 2) -> Any:
     return result
 
 
-def main(changes: dict[str, Any], out: Path, option: str = "") -> None:
-    """Read, fit, sample and write; with "everything", also fill in, score and report."""
-    series = changes["kind"] == "series"
-    side = stage("import", lambda: importlib.import_module(f"fmd_jax.jobs.{'series' if series else 'table'}_job"), 1)
+def series(package: Any, changes: dict[str, Any], out: Path, option: str) -> None:
+    """The stages of FMD-GAN."""
     import numpy as np
 
-    import fmd_jax
-    from fmd_jax.jobs import modes
-
-    config = fmd_jax.config.override(
-        fmd_jax.config.find(changes["kind"]), changes | ({"sample.steps": 1} if option == "one-step" else {})
-    )
-    job = stage("read", lambda: side.Job(config), 1)
-    model = stage("fit", job.fit, 1)
-    drawn = stage("sample", model.sample)
-    # Enough for the rate to leave out the fixed cost of a call.
-    count = max(3_000_000 // (drawn[0][0].size if series else drawn[1].size // len(drawn[0])), 1)
-    seconds["rate"] = len(stage("bulk", lambda: model.sample(count))[not series]) / seconds["bulk"][-1]
-    written = stage("write", lambda: side.write_samples(model, config, out, 1000 if series else None))
+    changes |= {"sample.steps": 1} if option == "one-step" else {}
+    model = stage("fit", lambda: package.fit_series(changes["data.train"], config=changes), 1)
+    x, y = stage("sample", lambda: model.sample(1000))
+    seconds["rate"] = len(stage("bulk", lambda: model.sample(BULK // x[0].size), 1)[0]) / seconds["bulk"][0]
+    np.savez(out / "samples.npz", X=x, **({} if y is None else {"y": y}))
     if option == "everything":
-        if series:
-            x = job.train.values[:32].copy()
-            x[:, 2 * x.shape[1] // 5 : 3 * x.shape[1] // 5] = np.nan
-            stage("impute", lambda: model.impute(x))
-            stage("evaluate", lambda: fmd_jax.evaluate(tuple(job.train), tuple(written), job.test and tuple(job.test)))
-        else:
-            stage("impute", lambda: model.extend(job.tables.child[:50_000], 8))
-            stage("evaluate", lambda: fmd_jax.evaluate(job.tables[:2], drawn, key="id", time="step"))
-        stage("report", lambda: modes.assess(job, written, model, out), 1)
-    print(json.dumps(seconds))
+        gappy = x[:32].astype(float)
+        gappy[:, 2 * x.shape[1] // 5 : 3 * x.shape[1] // 5] = np.nan
+        stage("schema", lambda: package.infer_schema(changes["data.train"], config=changes), 1)
+        stage("complete", lambda: model.impute(gappy))
+        stage("vary", lambda: model.vary(x[:32]))
+        stage("report", lambda: package.report(changes["data.train"], (x, y), folder=out / "report", config=changes), 1)
+
+
+def tables(package: Any, changes: dict[str, Any], out: Path, option: str) -> None:
+    """The stages of Sequential RC-TGAN."""
+    real = [package.read_table(changes[f"data.{name}"]) for name in ("parent", "child")]
+    linking = {"key": changes["data.key"], "time": changes["data.time"]}
+    model = stage("fit", lambda: package.fit_tables(*real, **linking, config=changes), 1)
+    drawn = stage("sample", model.sample)
+    seconds["rate"] = len(drawn[1]) / seconds["sample"][-1]
+    (out / "samples").mkdir()
+    for name, frame in zip(("parent", "child"), drawn, strict=True):
+        frame[:200_000].to_csv(out / "samples" / f"{name}.csv", index=False)
+    if option == "everything":
+        stage("schema", lambda: package.infer_schema(*real, **linking, config=changes), 1)
+        stage("complete", lambda: model.extend(real[1][:50_000], 8))
+        stage("report", lambda: package.report(real, drawn, folder=out / "report", **linking, config=changes), 1)
+
+
+def database(package: Any, changes: dict[str, Any], out: Path, option: str) -> None:
+    """The stages of a whole database."""
+    source = changes["data.source"]
+    model = stage("fit", lambda: package.fit_database(source, config=changes), 1)
+    drawn = stage("sample", model.sample)
+    seconds["rate"] = sum(map(len, drawn.values())) / seconds["sample"][-1]
+    if option == "everything":
+        stage("schema", lambda: package.infer_schema(source, config=changes), 1)
+        stage("report", lambda: package.report(source, drawn, folder=out / "report", config=changes), 1)
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])
+    given = json.loads(sys.argv[1])
+    stages = {"series": series, "tables": tables, "database": database}[given["kind"]]
+    stages(importlib.import_module("fmd_jax"), given, Path(sys.argv[2]), "".join(sys.argv[3:]))
+    print(json.dumps(seconds))
