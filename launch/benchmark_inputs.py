@@ -1,4 +1,4 @@
-"""The benchmark's inputs: GunPoint, made-up data of awkward shapes, and real data that WORKSPACE.md says how to lay out."""
+"""The benchmark's inputs: GunPoint, made-up data of awkward shapes, and the real data that WORKSPACE.md describes."""
 
 import os
 from pathlib import Path

@@ -156,3 +156,18 @@ def test_the_augmenter_balances_classes_within_cross_validation():
     assert fmd_jax.Augmenter(None).fit_resample(x, y)[0] is x
     with pytest.raises(InputError, match="only adds"):
         fmd_jax.Augmenter({"fast": 3}).fit_resample(x, y)
+
+
+def test_thinned_windows_know_their_real_overlap(monkeypatch):
+    monkeypatch.setattr(series_set, "MOST_WINDOWED_VALUES", 5000)
+    windows = series_set.cut(series_set.SeriesSet(np.arange(1000.0).reshape(1, -1, 1), None), 24, 1)
+    assert (windows.values[1, 0, 0], windows.overlap) == (5, 4)
+    assert np.diff(series_set.apart(windows).values[:-1, 0, 0]).tolist() == [25] * 38
+
+
+def test_a_gap_in_a_list_of_covariates_is_refused_but_padding_is_not():
+    listed = [np.ones((3, 1)), np.ones((5, 1))]
+    assert series_set.as_covariates(listed, 2, 5)[0, :, 0].tolist() == [1, 1, 1, 0, 0]
+    listed[1][2] = np.nan
+    with pytest.raises(fmd_jax.InputError, match="series 2 has an empty"):
+        series_set.as_covariates(listed, 2, 5)

@@ -8,7 +8,8 @@ from conftest import ROOT, python, waves, write_ucr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmd_jax
-from fmd_jax.training import loop, parameters, updates, wgan
+from fmd_jax.data.simulated import simulate
+from fmd_jax.training import devices, loop, parameters, updates, wgan
 
 RATES = wgan.Rates(0.05, 0.05, {"adversarial": 1.0}, steps=400, final=0.01)
 START = (
@@ -155,3 +156,13 @@ def test_two_processes_train_a_model_that_one_loads(tmp_path):
     assert printed.count("model:") == 1
     together, alone = fmd_jax.load(tmp_path / "run"), fmd_jax.fit_series(*waves(), steps=64)
     assert_allclose(together.sample(5)[0], alone.sample(5)[0], atol=0.2)
+
+
+def test_an_accelerators_chunks_are_no_larger_than_the_job(monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    sizes, each_chunk = [], devices.each_chunk
+    monkeypatch.setattr(devices, "each_chunk", lambda *given: sizes.append(given[-1]) or each_chunk(*given))
+    fmd_jax.fit_series(*waves(), steps=32)
+    assert set(sizes) == {256}
+    model = fmd_jax.fit_tables(*simulate("ncp", 5, 40), key="id", time="step", steps=30)
+    assert len(model.sample()[1]) == 200 and sizes[-1] == 8

@@ -1,5 +1,6 @@
 """The verdicts on a generated database: on each link, and on each table beside what it depends on."""
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -74,6 +75,9 @@ def assess(real: Described, samples: Frames, unseen: Frames | None, data: Config
         if not len(ours.frames[table]):
             evidence["realistic"].append(Evidence(UNKNOWN, f"{table}: the samples have no rows."))
             continue
+        # Popularity is judged with its link.
+        judged = {part: [c for c in own if "popularity(" not in str(c.name)] for part, own in schema.tables.items()}
+        schema = dataclasses.replace(schema, tables=judged)
         held = families.family(test, table)[0] if test and len(test.frames[table]) else None
         shown = (
             ["child"] + ["time"] * (steps[table].time is not None) + ["parent"] * bool(families.root_of(steps, table))

@@ -61,7 +61,7 @@ def _column_evidence(real: View, ours: View) -> list[Evidence]:
         for name, field in real.whole.fields.items()
         for e in columns.marginal(name, field, *sides(real.some, ours.some, name))
     ]
-    lengths = (Side(view.whole.lengths * 1.0, view.whole.owners("parent")) for view in (real, ours))
+    lengths = (Side(view.whole.lengths * 1.0, view.whole.holders("parent")) for view in (real, ours))
     found += columns.marginal("the number of rows", grids.Field("number"), *lengths)
 
     def by_row(grid: Grid) -> list[tuple[str, Values]]:
@@ -192,13 +192,13 @@ def _examples(view: View, target: str) -> tuple[np.ndarray, Values, np.ndarray]:
         x, y, owner = (
             [*own.values(), *table_features.summaries(grid).values()],
             grid.above[target],
-            grid.owners("parent"),
+            grid.holders("parent"),
         )
     else:
         x = [grid.get(name) for name in grid.fields if name != target] + [
             grid.previous(grid.get(name)) for name in grid.varying
         ]
-        y, owner = grid.get(target), grid.owner
+        y, owner = grid.get(target), grid.holders("child")
     if grid.fields[target].kind == "label":
         y = np.nan_to_num(y.clip(max=5), nan=6)
     rows = np.flatnonzero(~np.isnan(y))[:15_000]

@@ -62,7 +62,7 @@ def of_rows(grid: Grid, pairs: list[tuple[str, str]]) -> Features:
             )
             found[f"repeats of {name}"] = pd.DataFrame({"owner": grid.owner, "x": values}).duplicated().to_numpy(float)
     found |= {f"{a} - {b}": (grid.get(a) - grid.get(b)).round(9) for a, b in pairs}
-    return _features(found, grid.owner)
+    return _features(found, grid.holders("child"))
 
 
 def summaries(grid: Grid) -> dict[str, Float[np.ndarray, " parent"]]:
@@ -92,4 +92,4 @@ def summaries(grid: Grid) -> dict[str, Float[np.ndarray, " parent"]]:
 def of_parents(grid: Grid, summary: dict[str, Values]) -> Features:
     """Each parent with the `summary` of its rows."""
     found = {feature: x for name, values in grid.above.items() for feature, x in _of_values(grid, name, values).items()}
-    return _features(found | summary, np.arange(grid.parents))
+    return _features(found | summary, grid.holders("parent"))

@@ -102,6 +102,10 @@ def _declaration(source: Source, table: str, found: list[Link]) -> Declaration:
     exact = [link for link in found if not links.repeats(tables[link.target], link.keys).any()]
     keys = list(dict.fromkeys(link.keys for link in exact if link.target == table))
     types = {name: declarations.type_of(values) for name, values in tables[table].items()}
+    for link in own:  # Whole numbers with gaps may have become floats.
+        types |= {
+            x: declarations.type_of(tables[link.target][key]) for x, key in zip(link.columns, link.keys, strict=True)
+        }
     references = tuple(Reference(*link[1:]) for link in own if link in exact)
     return Declaration(types, keys[0] if keys else (), tuple(keys[1:]), references)
 

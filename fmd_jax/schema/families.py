@@ -25,7 +25,7 @@ RANKS = 8
 
 
 def hidden_name(what: str, link: Link, trait: Any = None) -> str:
-    """The name of a column that stands in for a link: its "kind", "key", "rank" or, in the target, its "count"."""
+    """Of a link's "kind", "key", "popularity" or "rank" in a trait or, in the target, its "count"."""
     owner = f"{link.table}." * (what == "count")
     return f"{what}({owner}{'+'.join(map(str, link.columns))}{'' if trait is None else f'.{trait}'})"
 
@@ -50,6 +50,10 @@ def _popularity(relatives: Relatives, link: Link) -> np.ndarray:
     return np.bincount(relatives.chosen[link] + 1, minlength=len(relatives.frames[link.target]) + 1)[1:]
 
 
+def _ranks(values: Values, rows: relational.Index) -> pd.Series:
+    return np.ceil(taken(pd.Series(values), rows).rank(pct=True) * RANKS)
+
+
 def _stand_ins(relatives: Relatives, choice: Choice) -> dict[str, tuple[pd.Series, str]]:
     """Ranks take the place of the target's values, which may be one person's however many rows point to them."""
     link, rows = choice.link, relatives.chosen[choice.link]
@@ -61,12 +65,11 @@ def _stand_ins(relatives: Relatives, choice: Choice) -> dict[str, tuple[pd.Serie
         keys = key_texts(relatives, link)
         found = {hidden_name("key", link): (taken(keys.where(keys.isin(choice.listed), RARE), rows), "category")}
     else:
-        values = {None: _popularity(relatives, link)}
-        values |= {name: trait_values(relatives, link, name, labels) for name, labels in choice.traits}
-        found = {
-            hidden_name("rank", link, name): (np.ceil(taken(pd.Series(x), rows).rank(pct=True) * RANKS), "number")
-            for name, x in values.items()
-        }
+        found = {hidden_name("popularity", link): (_ranks(_popularity(relatives, link), rows), "number")}
+        for name, labels in choice.traits:
+            values = trait_values(relatives, link, name, labels)
+            ranked = taken(pd.Series(values), rows) if labels else _ranks(values, rows)
+            found[hidden_name("rank", link, name)] = ranked, "number"
         if link.table in relatives.parents:
             numbers = relatives.numbers(link.table)
             kind[(rows >= 0) & (rows == through(rows, relatives.sibling(link.table, numbers, numbers - 1)))] = AGAIN

@@ -85,7 +85,7 @@ def choose(rng: np.random.Generator, relatives: Relatives, choice: Choice, frame
     if choice.listed is None:
         weights = target[hidden_name("count", link)].to_numpy(float)
         offered = np.array([weights, *(families.trait_values(relatives, link, *trait) for trait in choice.traits)])
-        names = [hidden_name("rank", link, name) for name in (None, *(name for name, _ in choice.traits))]
+        names = [hidden_name("popularity", link), *(hidden_name("rank", link, name) for name, _ in choice.traits)]
         asked = frame[names].to_numpy(float, na_value=families.RANKS / 2).T
     else:
         keys = families.key_texts(relatives, link)
