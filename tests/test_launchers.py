@@ -14,7 +14,7 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     notebook = nbformat.read(ROOT / "launch/colab.ipynb", 4)
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
     assert (
-        sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])) == 3
+        sum("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])) == 4
     )
     assert (tmp_path / "runs/GunPoint_TRAIN/samples.npz").exists()
 

@@ -224,8 +224,9 @@ def test_a_flat_table_with_two_keys_irregular_hours_and_single_rows():
         (1, 5),
         (2, 20),
     }
-    assert (child.groupby("store")["region"].nunique() == 1).all()
-    gaps = child.groupby("store")["at"].diff().dropna() / pd.Timedelta(hours=1)
+    assert (parent.groupby("store")["dept"].nunique() == 3).all()
+    assert (child.groupby(["store", "dept"])["region"].nunique() == 1).all()
+    gaps = child.groupby(["store", "dept"])["at"].diff().dropna() / pd.Timedelta(hours=1)
     assert gaps.min() == 1
     real_gaps = real.groupby(["store", "dept"])["at"].diff().dropna() / pd.Timedelta(hours=1)
     assert_allclose(*(side.value_counts(normalize=True)[[1, 2, 9]] for side in (gaps, real_gaps)), atol=0.05)
