@@ -190,3 +190,9 @@ def test_a_missing_or_foreign_file_is_named_and_not_created(tmp_path):
         with pytest.raises(InputError, match=message):
             describe(source)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.db"]
+
+
+def test_a_correlation_is_of_the_rows_that_both_columns_have():
+    x = np.arange(100.0)
+    found, shares = ranks.correlations([x, np.where(x > 89, -x, np.nan)])
+    assert (found[0, 1], shares[0, 1]) == pytest.approx((-1, 0.1))

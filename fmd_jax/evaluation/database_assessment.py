@@ -11,8 +11,9 @@ from fmd_jax.evaluation import columns, table_assessment, verdicts
 from fmd_jax.evaluation.assessment import Assessment, Metrics
 from fmd_jax.evaluation.columns import Side
 from fmd_jax.evaluation.verdicts import BAD, GOOD, UNKNOWN, Evidence
-from fmd_jax.schema import families, relatives
+from fmd_jax.schema import families, relatives, table_schema
 from fmd_jax.schema.database_schema import Described
+from fmd_jax.schema.description import Schema
 from fmd_jax.schema.grid import Field
 from fmd_jax.schema.links import DANGLING, Frames, Link
 
@@ -27,7 +28,7 @@ def target_of(real: Described, target: str) -> dict[str, str]:
     """The column to predict, by the table whose model draws it and as that names it."""
     known = {}
     for table, family in real.families.items():
-        above = family.schema.tables["parent"] if families.root_of(real.real.steps, table) else []
+        above = family.schema.tables["parent"] if not family.given else []
         for column in (c for c in (*above, *family.schema.tables["child"]) if c.type != "id"):
             known[column.name if column in above else f"{table}.{column.name}"] = {table: column.name}
     if target and target not in known:
@@ -64,6 +65,13 @@ def _links(real: Described, samples: Frames) -> tuple[dict[str, list[Evidence]],
     return evidence, metrics, sides
 
 
+def _judged(family: table_schema.Described) -> Schema:
+    """Popularity is judged with its link, and whether given facts are private with the table that they are of."""
+    own = {part: [c for c in found if "popularity(" not in str(c.name)] for part, found in family.schema.tables.items()}
+    own["parent"] = [dataclasses.replace(column, public=column.public or family.given) for column in own["parent"]]
+    return dataclasses.replace(family.schema, tables=own)
+
+
 def assess(real: Described, samples: Frames, unseen: Frames | None, data: ConfigDict) -> Assessment:
     """Rows whose keys dangle count against their link, and are left out of all else."""
     real.schema.check_answered()
@@ -71,19 +79,21 @@ def assess(real: Described, samples: Frames, unseen: Frames | None, data: Config
     ours, test = (x and relatives.joined(real.schema, steps, x) for x in (samples, unseen))
     assert ours
     targets = target_of(real, data.target)
-    for table, (tables, schema, *_) in real.families.items():
+    for table, family in real.families.items():
         if not len(ours.frames[table]):
             evidence["realistic"].append(Evidence(UNKNOWN, f"{table}: the samples have no rows."))
             continue
-        # Popularity is judged with its link.
-        judged = {part: [c for c in own if "popularity(" not in str(c.name)] for part, own in schema.tables.items()}
-        schema = dataclasses.replace(schema, tables=judged)
         held = families.family(test, table)[0] if test and len(test.frames[table]) else None
-        shown = (
-            ["child"] + ["time"] * (steps[table].time is not None) + ["parent"] * bool(families.root_of(steps, table))
-        )
+        shown = ["child"] + ["time"] * (steps[table].time is not None) + ["parent"] * (not family.given)
         parts[table] = table_assessment.assess(
-            tables, schema, families.family(ours, table)[0], held, data.min_parents, targets.get(table, ""), None, shown
+            family.tables,
+            _judged(family),
+            families.family(ours, table)[0],
+            held,
+            data.min_parents,
+            targets.get(table, ""),
+            None,
+            shown,
         )
         metrics |= {f"{table}: {name}": parts[table].metrics[name] for name in _SHOWN_METRICS}
         for name, found in parts[table].verdicts:

@@ -195,7 +195,7 @@ def _families(real: Relatives, given: Schema, data: ConfigDict) -> dict[str, tab
         schema = rule_text.settle(linked, schema, None if given.rules is None else listed[table], own)
         grid = grids.of_tables(linked, schema)
         schema.rules = [x for x in schema.rules or () if _is_own(rule_text.parse(x, grid), real.steps[table])]
-        found[table] = table_schema.Described(linked, schema)
+        found[table] = table_schema.Described(linked, schema, given=not families.root_of(real.steps, table))
         real.schema.rules += [f"{table}: {line}" for line in schema.rules or ()]
     return found
 

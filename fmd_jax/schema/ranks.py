@@ -29,10 +29,12 @@ def _standardised(columns: list[Values]) -> Float[np.ndarray, "row column"]:
 def correlations(
     columns: list[Values],
 ) -> tuple[Float[np.ndarray, "column column"], Float[np.ndarray, "column column"]]:
-    """Spearman's, and the share of rows that each pair has."""
-    standard, known = _standardised(columns), (~np.isnan(np.column_stack(columns))).astype(np.float32)
+    """Spearman's within the rows that each pair has, and the share of those."""
+    x, known = _standardised(columns), 1.0 - np.isnan(np.column_stack(columns))
     both = known.T @ known
-    return standard.T @ standard / np.maximum(both, 1), both / len(known)
+    mean, square, product = (a.T @ b / np.maximum(both, 1) for a, b in ((x, known), (x**2, known), (x, x)))
+    spread = np.sqrt((square - mean**2).clip(1e-9))
+    return (product - mean * mean.T) / spread / spread.T, both / len(known)
 
 
 def telling(candidates: list[list[Values]], targets: list[Values], given: int, most: int) -> list[int]:

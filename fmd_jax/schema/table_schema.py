@@ -28,13 +28,15 @@ _REMEDIES = "name it in config.data.public if it is no secret, else in .ignore, 
 class Described(NamedTuple):
     """Linked tables without their ignored columns, and their schema.
 
-    `format` is that of the child's file, and `frames` says what library each came in.
+    `format` is that of the child's file, and `frames` says what library each came in. The parents are
+    always `given` if another model draws them.
     """
 
     tables: Linked
     schema: Schema
     format: Format | None = None
     frames: tuple[Any, Any] = (None, None)
+    given: bool = False
 
 
 def declared_types(text: str) -> dict[str, str]:

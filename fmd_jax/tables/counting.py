@@ -6,7 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+import pandas as pd
+from jaxtyping import Bool, Float, Int, UInt32
 
 from fmd_jax.tables import regression, rows
 from fmd_jax.tables.columns import Column, Slots
@@ -64,6 +65,14 @@ def with_levels(
         counts[slot] = seen - (seen - measured)[first]
         means[slot] = (total - (total - own)[first]) / np.maximum(counts[slot], 1)
     return Row(slots.codes, levels), means, counts
+
+
+def used_codes(codes: Int[np.ndarray, "slot row"], first: Index, size: int) -> UInt32[np.ndarray, "slot word row"]:
+    """A bit for each code that has occurred since the row `first`. New bits add up, whatever overflows on the way."""
+    new = np.array([~pd.Index(first.astype(np.int64) * size + code).duplicated() for code in codes])
+    bits = np.asarray(rows.as_bits(codes, -(-size // rows.WORD))) * new[:, None]
+    total = np.cumsum(bits, -1, np.uint32)
+    return total - (total - bits)[..., first]
 
 
 def _levels(

@@ -10,7 +10,6 @@ from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
 from fmd_jax.data import declarations, saved_models
-from fmd_jax.schema import families
 from fmd_jax.schema.database_schema import Described
 from fmd_jax.tables import database
 from fmd_jax.tables import fit as table_fit
@@ -44,7 +43,7 @@ def fit(described: Described, config: ConfigDict, choices: Choices, checkpoints:
     def fit_one(number: int, table: str) -> TableModel:
         folder = checkpoints and checkpoints / "tables" / str(number)
         model = table_fit.fit(described.families[table], own, choices, folder, cancelled)
-        return model if families.root_of(steps, table) else _open_to_any_label(model)
+        return _open_to_any_label(model) if described.families[table].given else model
 
     # Threads that each restore the filters of warnings could leave those of another behind.
     with warnings.catch_warnings(), ThreadPoolExecutor(devices.worker_count()) as pool:

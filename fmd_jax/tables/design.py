@@ -32,7 +32,8 @@ class Design:
     back besides the last, or 0. `inner` is the width of each slot's second layer.
     `thins` is explained with `rows.Weights`. With `twins`, some numbers
     follow the last row of their kind. The fields from `open_ended` to `weekdays` are the timeline's. An
-    open-ended sequence ends only with at most `end_zone` steps left. There were so many real `parents`; 0 is unknown.
+    open-ended sequence ends only with at most `end_zone` steps left. With `habits`, a row
+    knows which codes its parent has used. There were so many real `parents`; 0 is unknown.
     """
 
     width: int
@@ -57,6 +58,7 @@ class Design:
     end_zone: float = 0.0
     monthdays: tuple[float, ...] = ()
     parents: int = 0
+    habits: bool = False
 
     @property
     def daily(self) -> bool:

@@ -109,11 +109,11 @@ def _reviewer(count: Counter, parents: Index, places: Index) -> loop.Reviewer:
 
 
 def _has_settled(history: loop.History) -> bool:
-    """Whether both generators have all but stopped gaining on what is held out."""
+    """Whether the two generators together have all but stopped gaining on what is held out."""
     steps = np.array([entry["step"] for entry in history])
-    best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history])
+    best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history]).sum(1)
     gain, lately = best[0] - best[-1], best[steps <= steps[-1] / 2][-1] - best[-1]
-    return steps[-1] >= LEAST_STEPS and bool((lately <= LEAST_PROGRESS * gain + TOLERANCE).all())
+    return bool(steps[-1] >= LEAST_STEPS and lately <= LEAST_PROGRESS * gain + TOLERANCE)
 
 
 def _calibrated(params: Params, tallies: dict[str, Tally]) -> Params:
@@ -241,7 +241,10 @@ def fit(
     usual = int(np.quantile(np.repeat(encoded.lengths, encoded.lengths), 0.9))
     steps = usual if usual <= 1.5 * config.train.window else config.train.window
     stretch = max(steps, config.train.window)
-    task = TableTask(design, steps, stretch, config.loss.spectral_kind, not config.loss.likelihood, choices.losses)
+    given = sum(len(column.radices) for column in encoding.parent) + bool(encoding.keyless) if described.given else 0
+    task = TableTask(
+        design, steps, stretch, config.loss.spectral_kind, not config.loss.likelihood, choices.losses, given
+    )
     params, critic = _starting_parameters(rng, task, data)
     selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
     rates = loop.rates_from(config, MOST_STEPS if selects else STEPS_WITHOUT_REVIEWS)

@@ -98,7 +98,7 @@ def blank_memory(design: Design, batch: int) -> Float[Array, "half batch"]:
 
 def begin(design: Design, statistics: Statistics, moment: Moment) -> Cursor:
     """Before the first rows."""
-    past = rows.no_past(statistics.child, len(moment.tick))
+    past = rows.no_past(statistics.child, len(moment.tick), design.habits)
     recent = jax.tree.map(lambda x: jnp.broadcast_to(x, (design.ring, *x.shape)), past.last)
     moment = moment._replace(earlier=jnp.full((RECENT, len(moment.tick)), LONG_AGO, float) if design.daily else None)
     return Cursor(blank_memory(design, len(moment.tick)), past, moment, recent, jnp.zeros((), int))
@@ -288,7 +288,9 @@ def roll_out(
             if design.echoes
             else Row(*(ring[place] for ring in recent))
         )
-        following = Past(row, seasonal, past.mean + measured * (row.level - past.mean) / jnp.maximum(count, 1), count)
+        mean = past.mean + measured * (row.level - past.mean) / jnp.maximum(count, 1)
+        used = None if past.used is None else past.used | rows.as_bits(row.code, past.used.shape[1])
+        following = Past(row, seasonal, mean, count, None, used)
         return Cursor(memory, following, later, recent, turn), Trace(row, past._replace(twin=twin), moment, gap)
 
     cursor, trace = jax.lax.scan(step, cursor, uniform)

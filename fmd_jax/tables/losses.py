@@ -127,7 +127,8 @@ def _batch_first(view: Float[Array, "slot code+1 row"], valid: Bool[Array, "time
 class TableTask:
     """The likelihood reads stretches of `stretch` rows, and `steps` rows are generated at a time.
 
-    With `adversarial_parents` the critic trains the parent generator too.
+    With `adversarial_parents` the critic trains the parent generator too. A parent's first `given` slots are never
+    drawn, and so not learnt.
     """
 
     design: Design
@@ -136,6 +137,7 @@ class TableTask:
     spectral_kind: str
     adversarial_parents: bool
     extra_losses: NamedLosses = ()
+    given: int = 0
 
     def draw(self, key: PRNGKeyArray, data: Data, size: int, generating: bool = True) -> Batch:
         """Every row is about equally likely to be in a stretch."""
@@ -201,7 +203,9 @@ class TableTask:
         design, statistics, valid = self.design, data.statistics, jnp.ravel(batch.lone_parent) >= 0
         parents = windows.take_rows(data.sequences.parents, jnp.ravel(batch.lone_parent).clip(0))
         law, past = generator.parent_laws(design, statistics, params, parents)
-        likelihood = rows.log_likelihood(statistics.parent, law, parents, past, design.parent_numeric).sum(0)
+        likelihood = rows.log_likelihood(statistics.parent, law, parents, past, design.parent_numeric)[
+            self.given :
+        ].sum(0)
         window = windows.packed(design, statistics, data.sequences, jnp.asarray(batch.places).T)
         return {
             "parent": _tally(likelihood, valid, law, rows.choices(statistics.parent, parents, past), valid),

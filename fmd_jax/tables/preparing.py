@@ -105,6 +105,7 @@ def _design(
         longest=max(int(line.count.span[1]), 1),
         mean_length=len(steps) / len(data.length),
         parents=len(data.length),
+        habits=recurrent,
         inner=width // 2 if slots > 1 else 0,
         thins=config.loss.likelihood > 0,
         twins=bool(statistics.child.twinned.any()),

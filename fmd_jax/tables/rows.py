@@ -14,7 +14,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from fmd_jax.arrays import Leaf
 from fmd_jax.tables.design import Design
@@ -24,6 +24,7 @@ from fmd_jax.training import parameters
 IMPOSSIBLE = -1e4
 FORBIDDEN = -40.0
 GUMBEL_TEMPERATURE = 0.2
+WORD = 32
 # Outputs besides the logits: stickiness, and a position's offset, three slopes and log scale.
 _EXTRA_OUTPUTS = 6
 
@@ -65,13 +66,17 @@ class Row(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The last row, the row one season ago, the mean and count of all levels measured so far, and the twin."""
+    """The last row, the row one season ago, the mean and count of all levels measured so far, and the twin.
+
+    `used` has a bit for each code that the parent's rows have had.
+    """
 
     last: Row
     seasonal: Row
     mean: Float[Leaf, "slot row"]
     seen: Float[Leaf, "slot row"]
     twin: Row | None = None
+    used: UInt32[Leaf, "slot word row"] | None = None
 
 
 class Weights(NamedTuple):
@@ -98,9 +103,9 @@ class Law(NamedTuple):
 
 
 def declare_weights(module: nn.Module, slots: int, codes: int, design: Design, child: bool) -> Weights:
-    """The parameters of a row, as part of `module`. Where rows echo, a slot can stick to the seasonal code too."""
+    """The parameters of a row, as part of `module`. A slot may also favour the seasonal code, and used ones."""
     width, inner, twins, echoes = design.width, design.inner * child, design.twins and child, design.echoes and child
-    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS + echoes, parameters.zeros
+    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS + echoes + (design.habits and child), parameters.zeros
     return Weights(
         module.param("embedding", parameters.normal(0.2), (slots, width, codes + 1)),
         module.param("slot_embedding", parameters.normal(0.2), (slots, width, 1)),
@@ -127,12 +132,25 @@ def unlinked(slots: int, codes: int, parent_features: int) -> dict[str, np.ndarr
     }
 
 
-def no_past(vocabulary: Vocabulary, rows: int) -> Past:
+def no_past(vocabulary: Vocabulary, rows: int, habits: bool = False) -> Past:
     """Before a first row, and before every parent."""
     slots, codes = vocabulary.interval.shape
     zeros = jnp.zeros((slots, rows))
     none = Row(jnp.full((slots, rows), codes, int), zeros)
-    return Past(none, none, zeros, zeros)
+    used = jnp.zeros((slots, -(-codes // WORD), rows), jnp.uint32) if habits else None
+    return Past(none, none, zeros, zeros, None, used)
+
+
+def as_bits(code: Int[Leaf, "slot row"], words: int) -> UInt32[Leaf, "slot word row"]:
+    """A bit for each code, on the host or in a program."""
+    code = code[:, None]
+    return (code // WORD == np.arange(words)[:, None]).astype(np.uint32) << (code % WORD).astype(np.uint32)
+
+
+def from_bits(bits: UInt32[Leaf, "*slot word row"], count: int) -> Float[Array, "*slot count row"]:
+    """Indicators of the first `count` bits."""
+    flags = (jnp.asarray(bits)[..., None, :] >> np.arange(min(count, WORD), dtype=np.uint32)[:, None]) & 1
+    return flags.reshape(*bits.shape[:-2], -1, bits.shape[-1])[..., :count, :].astype(jnp.float32)
 
 
 def one_hot(code: Int[Array, "*slot row"], count: int) -> Float[Array, "*slot count row"]:
@@ -163,7 +181,7 @@ def compared(vocabulary: Vocabulary, past: Past) -> Past:
         return past
     twinned = vocabulary.twinned[..., None]
     last = jax.tree.map(lambda twin, last: jnp.where(twinned, twin, last), past.twin, past.last)
-    return Past(last, past.seasonal, past.mean, past.seen * (last.code < vocabulary.interval.shape[-1]))
+    return past._replace(last=last, seen=past.seen * (last.code < vocabulary.interval.shape[-1]), twin=None)
 
 
 def _expected(vocabulary: Vocabulary, parent: Float[Array, "feature batch"], past: Past) -> Float[Array, "slot 2 row"]:
@@ -198,6 +216,8 @@ def _law(
     logits, *extras = jnp.split(outputs, list(range(codes + 1, len(outputs))))
     sticky, offset, *slopes, log_scale = (extra[0] for extra in extras[:_EXTRA_OUTPUTS])
     is_code = np.arange(codes + 1)[:, None] < codes
+    if past.used is not None:
+        logits += 3 * extras.pop() * jnp.pad(from_bits(past.used, codes), ((0, 1), (0, 0)))
     for echo in extras[_EXTRA_OUTPUTS:]:
         logits += echo * one_hot(past.seasonal.code, codes + 1) * is_code
     was = one_hot(past.last.code, codes + 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from fmd_jax.arrays import Leaf
 from fmd_jax.tables import counting, generator
@@ -16,7 +16,7 @@ from fmd_jax.tables.rows import Past, Row
 
 
 class Sequences(NamedTuple):
-    """Child rows in order of parent and time. `mean` and `seen` run over a parent's rows up to each one.
+    """Child rows in order of parent and time. `mean`, `seen` and `used` run over a parent's rows up to each one.
 
     `end` is the last step open to a parent, and `twin_lag` how many rows back a row's twin is, or 0.
     """
@@ -31,6 +31,7 @@ class Sequences(NamedTuple):
     owner: Int[Leaf, " row"]
     end: Float[Leaf, " parent"]
     twin_lag: Int[Leaf, " row"]
+    used: UInt32[Leaf, "slot word row"]
 
 
 class Window(NamedTuple):
@@ -65,6 +66,7 @@ def sequences(
         owner,
         ends.astype(np.float32),
         lags,
+        counting.used_codes(children.codes, offsets[owner], statistics.child.interval.shape[1]),
     )
 
 
@@ -96,7 +98,8 @@ def _trace(
         earlier = jnp.where(recent >= 0, data.tick[_places(data, parent, recent)], LONG_AGO)
     moment, follows = Moment(tick, index, rows_left, data.end[parent] - tick, earlier), index > 0
     seasonal, twin = back(generator.seasonal_lag(design, moment)), back(data.twin_lag[place]) if design.twins else None
-    past = Past(back(1), seasonal, data.mean[:, before] * follows, data.seen[:, before] * follows, twin)
+    used = data.used[..., before] * follows if design.habits else None
+    past = Past(back(1), seasonal, data.mean[:, before] * follows, data.seen[:, before] * follows, twin, used)
     return Trace(take_rows(data.children, place), past, moment, data.tick[following] - tick)
 
 
