@@ -212,18 +212,18 @@ def _law(
     outputs = weights.output[:, : len(hidden)] @ hidden + weights.output_bias
     if weights.inner is not None:
         outputs += weights.output[:, len(hidden) :] @ nn.silu(weights.inner @ hidden)
-    # Split and masked, not sliced and set: on a CPU those keep the loops around them from being vectorised.
+    # Nothing is sliced, set or padded: on a CPU that keeps the loops around it from being vectorised.
     logits, *extras = jnp.split(outputs, list(range(codes + 1, len(outputs))))
     sticky, offset, *slopes, log_scale = (extra[0] for extra in extras[:_EXTRA_OUTPUTS])
-    is_code = np.arange(codes + 1)[:, None] < codes
+    is_code, padded = np.arange(codes + 1)[:, None] < codes, np.eye(codes + 1, codes, dtype=np.float32)
     if past.used is not None:
-        logits += 3 * extras.pop() * jnp.pad(from_bits(past.used, codes), ((0, 1), (0, 0)))
+        logits += 3 * extras.pop() * (padded @ from_bits(past.used, codes))
     for echo in extras[_EXTRA_OUTPUTS:]:
         logits += echo * one_hot(past.seasonal.code, codes + 1) * is_code
     was = one_hot(past.last.code, codes + 1)
     logits += vocabulary.prior @ was + sticky * was * is_code
     if penalty is not None:
-        logits += jnp.concatenate([penalty, (penalty * was[:codes]).sum(0, keepdims=True)])
+        logits += padded @ penalty + ~is_code * (penalty * was[:codes]).sum(0)
     if not numeric:
         return Law(jax.nn.log_softmax(logits, 0), offset, offset)
     # In units of the typical change, so that the noise of training cannot swamp a very smooth series.
