@@ -126,6 +126,13 @@ def test_bad_settings_get_one_message(data, message):
         describe(shop_tables(), **data)
 
 
+def test_a_table_of_contact_details_is_the_people_though_it_points_to_a_list():
+    tables = shop_tables()
+    assert describe(tables).schema.people == "regions"
+    tables["customers"] = tables["customers"].assign(name="a", email="b", phone="c")
+    assert describe(tables).schema.people == "customers"
+
+
 def test_a_small_list_that_is_not_kept_is_asked_about():
     with pytest.raises(InputError, match=r"'regions.title'.*name it in config.data.keep"):
         describe(shop_tables(), people="customers").schema.check_answered()

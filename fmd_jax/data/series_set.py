@@ -69,6 +69,11 @@ class Form:
         return values.astype(self.dtype, copy=False)
 
 
+def inside(lengths: Int[np.ndarray, " case"], steps: int) -> Bool[np.ndarray, "case time 1"]:
+    """The steps that are no padding."""
+    return (np.arange(steps) < lengths[:, None])[..., None]
+
+
 def _numbers(x: Any, place: str) -> np.ndarray:
     if np.ma.isMaskedArray(x):
         x = np.ma.filled(x.astype(float), np.nan)
@@ -131,8 +136,8 @@ def _labels(y: Any, count: int, steps: int = 0) -> np.ndarray | None:
 def as_covariates(given: Any, cases: int, steps: int) -> Float[np.ndarray, "case #time covariate"]:
     """From (cases[, k]), (cases, time, k), a list of (time, k) or, for one series, (time[, k])."""
     if isinstance(given, list | tuple) and len(given) and np.ndim(given[0]) == 2:
-        inside = np.arange(max(map(len, given))) < np.array(list(map(len, given)))[:, None]
-        given = np.where(inside[..., None], pad([_numbers(case, "covariates") for case in given]), 0)
+        padded = pad([_numbers(case, "covariates") for case in given])
+        given = np.where(inside(np.array(list(map(len, given))), padded.shape[1]), padded, 0)
     array = _numbers(given, "covariates").astype(float)
     found = array.reshape(len(array), 1, -1) if array.ndim in (1, 2) and array.size else array
     found = found.swapaxes(0, 1) if cases == 1 and array.ndim in (1, 2) and len(array) == steps else found

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 from jaxtyping import Float
 
+from fmd_jax.data.series_set import inside
 from fmd_jax.evaluation.series_metrics import Prepared, power_spectra
 
 MOST_PAIRS = 28
@@ -15,7 +16,7 @@ Signals = Float[np.ndarray, "case time channel"]
 
 def masked(series: Prepared) -> Signals:
     """With NaN after each end."""
-    return np.where((np.arange(series.x.shape[1]) < series.lengths[:, None])[..., None], series.x, np.nan)
+    return np.where(inside(series.lengths, series.x.shape[1]), series.x, np.nan)
 
 
 def channel_correlations(x: Signals) -> Float[np.ndarray, "channel channel"]:

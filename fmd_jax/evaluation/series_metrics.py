@@ -100,7 +100,7 @@ class Scorer:
             if self.given[0].labels is None
             else series_set.class_codes(series.labels, self.classes)
         )
-        return Prepared(x * (np.arange(steps) < lengths[:, None])[..., None], codes, lengths.astype(np.int32))
+        return Prepared(x * series_set.inside(lengths, steps), codes, lengths.astype(np.int32))
 
     def prepare(self, samples: SeriesSet) -> Prepared:
         """At most `most_series` of the samples, ready to score."""
@@ -194,4 +194,4 @@ def gaussian_samples(train: Prepared, count: int) -> Prepared:
         members, rows = train.x[train.codes == code][:MOST_SERIES], drawn.codes == code
         mixture = rng.standard_normal((rows.sum(), len(members)), np.float32) / max(len(members) - 1, 1) ** 0.5
         drawn.x[rows] = members.mean(0) + np.tensordot(mixture, members - members.mean(0), 1)
-    return drawn._replace(x=drawn.x * (np.arange(drawn.x.shape[1]) < drawn.lengths[:, None])[..., None])
+    return drawn._replace(x=drawn.x * series_set.inside(drawn.lengths, drawn.x.shape[1]))

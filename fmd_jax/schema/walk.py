@@ -66,19 +66,23 @@ def _without_cycles(places: list[Place], rows: Mapping[Link, Index], frames: Fra
 
 
 def _people(order: list[Place], frames: Frames) -> str:
-    """The root with contact details or, failing that, with the most rows below it; of equals, the one named first."""
+    """The largest table with contact details and rows below it, or else the root with the most rows below it.
+
+    Of equal roots, that is the one which their common child names first.
+    """
     drawn, above = {place.table for place in order}, dict[str, set[str]]()
-    roots = [place.table for place in order if not any(link.target in drawn for link in place.others)]
     for place in order:
         above[place.table] = {place.table}.union(*(above.get(link.target, ()) for link in place.others))
 
-    def claim(root: str) -> tuple[bool, int, int]:
-        mentions = [list(frames[p.table]).index(x.columns[0]) for p in order for x in p.others if x.target == root]
-        below = sum(len(frames[table]) for table in above if root in above[table] and table != root)
-        personal = bool(below) and sum(map(identifiers.sounds_personal, frames[root])) > 2
-        return personal, below, -min(mentions, default=0)
+    def claim(place: Place) -> tuple[int, bool, int, int]:
+        table, links = place.table, [link for other in order for link in other.others if link.target == place.table]
+        below = sum(len(frames[other]) for other in drawn - {table} if table in above[other])
+        personal = bool(below) and sum(map(identifiers.sounds_personal, frames[table])) > 2
+        position = min((list(frames[link.table]).index(link.columns[0]) for link in links), default=0)
+        is_root = len(frames[table]) > 0 and above[table] == {table}
+        return personal * len(frames[table]), is_root, below, -position
 
-    return max(roots, key=claim)
+    return max(order, key=claim).table
 
 
 def _is_one_to_one(link: Link, rows: Index, frames: Frames) -> bool:

@@ -18,6 +18,7 @@ from fmd_jax.series.basis import Latent, Signal
 from fmd_jax.series.examples import Signals
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.networks import Condition
+from fmd_jax.series.sampling import Sampler
 from fmd_jax.training import devices
 from fmd_jax.training.parameters import Params
 from fmd_jax.training.updates import Losses
@@ -51,13 +52,9 @@ def teacher_pairs(
 ) -> Data:
     """Up to `most` pairs, in which each training series is a partner about equally often."""
     partners = np.resize(rng.permutation(len(train.x)), int(np.clip(MOST_VALUES // train.x[0].size, 256, most)))
-    like, placed = train.take(partners), devices.replicate((process, params), devices.local_mesh())
-
-    def chunk(key: PRNGKeyArray, label: Array, length: Array, covariates: Array) -> tuple[Latent, Condition, Latent]:
-        return _generate_latents(key, design, *placed, label, length, TEACHER_STEPS, None, covariates)
-
-    rows = (like.codes, like.lengths, like.covariates)
-    clean, condition, noise = devices.map_chunks(chunk, rng, rows, design.chunk_size(train.x.shape[1]))
+    like = train.take(partners)
+    given = Condition(like.codes, None, like.lengths, None, like.covariates)
+    clean, condition, noise = Sampler(rng, design, process, params).generate(given, TEACHER_STEPS, _generate_latents)
     return Data(process, Pairs(clean, condition, noise, partners.astype(np.int32)), train.x)
 
 
@@ -78,10 +75,8 @@ class SamplerTask:
         denoise = generator.denoiser(design, process, params, batch.condition)
         latent = diffusion.reverse(denoise, process.schedule, batch.noise, self.steps)
         fake, real = generator.decode(design, process, params, latent), data.real[batch.partner]
-        error = process.states.scaled(
-            (latent - batch.clean) * process.basis.power**0.5, batch.condition.path, design.windowing, -0.5
-        )
-        error *= process.basis.power**-0.5 * diffusion.mixing(process.schedule, jnp.full(1, 0.5)).emphasis
+        error = generator.masked(design, process, latent - batch.clean, batch.condition.path, -0.5)
+        error *= diffusion.mixing(process.schedule, jnp.full(1, 0.5)).emphasis
         found = {name: jnp.mean(loss(fake, real)) for name, loss in self.task.extra_losses}
         return CriticBatch(real, fake, batch.condition.label, found | {"reconstruction": (error**2).mean()})
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from ml_collections import ConfigDict
 
-from fmd_jax.data.series_set import SeriesSet, interpolated
+from fmd_jax.data.series_set import SeriesSet, inside, interpolated
 from fmd_jax.series import basis, chains, covariates, diffusion, generator, imputation, regimes, states, units
 from fmd_jax.series.covariates import Covariates
 from fmd_jax.series.generator import Design, Process
@@ -33,7 +33,7 @@ class Signals(NamedTuple):
     @property
     def measured(self) -> Bool[np.ndarray, "case time channel"]:
         """The values that are neither stand-ins nor padding."""
-        return self.known & (np.arange(self.x.shape[1]) < self.lengths[:, None])[..., None]
+        return self.known & inside(self.lengths, self.x.shape[1])
 
     def take(self, rows: np.ndarray) -> "Signals":
         """Some of the cases."""
@@ -46,7 +46,7 @@ def normalised(
     """The signals, their units, and whether they are aligned by position."""
     scale = units.fit(series.values)
     gappy = units.encode(scale, series.values)
-    known = ~np.isnan(gappy) | (np.arange(gappy.shape[1]) >= lengths[:, None])[..., None]
+    known = ~np.isnan(gappy) | ~inside(lengths, gappy.shape[1])
     rough = units.fade_padding(interpolated(gappy), lengths)
     aligned = basis.is_aligned(rough, codes)
     return (

@@ -75,10 +75,17 @@ def encode(design: Design, process: Process, x: Signal, condition: Condition) ->
     return process.states.scaled(coefficients, condition.path, design.windowing, -0.5) * process.basis.power**-0.5
 
 
+def masked(
+    design: Design, process: Process, latent: Latent, path: Int[Leaf, "batch windows"], exponent: float
+) -> Latent:
+    """The latent of a signal whose windows are filtered by their masks to the power of `exponent`."""
+    scale = process.basis.power**0.5
+    return process.states.scaled(latent * scale, path, design.windowing, exponent) / scale
+
+
 def finish(design: Design, process: Process, clean: Latent, condition: Condition) -> Latent:
     """From the result of `encode` to the latent of the series itself."""
-    scale = process.basis.power**0.5
-    latent = process.states.scaled(clean * scale, condition.path, design.windowing, 0.5) / scale
+    latent = masked(design, process, clean, condition.path, 0.5)
     if condition.covariates is None:
         return latent
     return latent + basis.encode(process.basis, process.basis.mean + condition.covariates @ process.effects)

@@ -132,7 +132,7 @@ class SeriesModel:
         condition = Condition(codes, path, lengths, None, covariate_scales.encode(self.covariates, wanted, trained))
         signal = np.concatenate(list(sampler.pieces(condition, length or trained, steps)), 1)
         if self.design.ragged:
-            signal = np.where((np.arange(signal.shape[1]) < lengths[:, None])[..., None], signal, np.nan)
+            signal = np.where(series_set.inside(lengths, signal.shape[1]), signal, np.nan)
         values = self._values(signal, whole_series=signal.shape[1] >= trained)
         return wanted._replace(values=values, labels=None if self.labels is None else self.classes[codes])
 
@@ -295,7 +295,7 @@ class SeriesModel:
         signals = signals._replace(codes=sampler.classes(signals)) if given.labels is None else signals
         steps = max(self.notes["config"]["sample"]["steps"], distillation.TEACHER_STEPS)
         signal = sampler.vary(signals, strength, steps)[:, : given.values.shape[1]]
-        signal = np.where((np.arange(signal.shape[1]) < lengths[:, None])[..., None], signal, np.nan)
+        signal = np.where(series_set.inside(lengths, signal.shape[1]), signal, np.nan)
         values = self._values(signal, self.design.ragged or signal.shape[1] == signals.x.shape[1])
         labels = given.targets if self.labels is None else self.classes[signals.codes]
         return dataclasses.replace(form, dtype=self.form.dtype).restore(SeriesSet(values, None)), labels

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from fmd_jax.data.series_set import inside
 from fmd_jax.series import calibration, chains, examples, generator, imputation, states
 from fmd_jax.series.examples import Signals
 from fmd_jax.series.generator import Design, Process
@@ -49,11 +50,11 @@ class Sampler:
         size = min(self.design.chunk_size(len(self.process.basis.power)), self.most)
         return devices.map_chunks(chunk, self.rng, rows, int(size))
 
-    def generate(self, condition: Condition, steps: int) -> Values:
-        """From pure noise. The chain draws the paths if the condition has none."""
+    def generate(self, condition: Condition, steps: int, compiled: Callable[..., Any] = _generate) -> Any:
+        """Values from pure noise, or what another `compiled` generator gives. The chain draws any missing paths."""
 
         def program(key: PRNGKeyArray, design: Design, process: Process, params: Params, given: Condition) -> Array:
-            return _generate(
+            return compiled(
                 key, design, process, params, given.label, given.length, steps, given.path, given.covariates
             )
 
@@ -92,10 +93,7 @@ class Sampler:
             filled = filled if labelled else filled._replace(codes=self.classes(filled))
             return self.complete(filled).reshape(times, *given.x.shape)
 
-        found, gaps = (
-            draws(signals, count),
-            ~signals.known & (np.arange(signals.x.shape[1]) < signals.lengths[:, None])[..., None],
-        )
+        found, gaps = draws(signals, count), ~signals.known & inside(signals.lengths, signals.x.shape[1])
         if count < calibration.LEAST_DRAWS or not gaps.any():
             return found
         size = min(calibration.TRIED_SERIES, 5 * len(gaps))

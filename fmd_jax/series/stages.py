@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from fmd_jax.data.series_set import inside
 from fmd_jax.series import distillation, examples, losses, progress, recipes, units
 from fmd_jax.series.examples import Signals
 from fmd_jax.series.generator import Design, Process
@@ -63,8 +64,7 @@ class Stages:
         sampler = Sampler(np.random.default_rng(0), self.design, self.process, params, most=REVIEWED_AT_ONCE)
         condition = Condition(like.codes, None, like.lengths, None, like.covariates)
         signals = sampler.vary(like, strength, steps) if strength else sampler.generate(condition, steps)
-        inside = (np.arange(signals.shape[1]) < like.lengths[:, None])[..., None]
-        return units.decode(self.scale, np.where(inside, signals, np.nan))
+        return units.decode(self.scale, np.where(inside(like.lengths, signals.shape[1]), signals, np.nan))
 
     def signals(self, params: Params, models: np.ndarray, steps: int, strength: float = 0) -> np.ndarray:
         """The `values`, normalised again. Rounding and standardising have brought them closer to the data."""

@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax
 from ml_collections import ConfigDict
 
 from fmd_jax import config as configs
@@ -45,8 +46,9 @@ def fit(described: Described, config: ConfigDict, choices: Choices, checkpoints:
         model = table_fit.fit(described.families[table], own, choices, folder, cancelled)
         return _open_to_any_label(model) if described.families[table].given else model
 
+    workers = devices.worker_count() if jax.device_count() == 1 else 1  # Programs that span devices must take turns.
     # Threads that each restore the filters of warnings could leave those of another behind.
-    with warnings.catch_warnings(), ThreadPoolExecutor(devices.worker_count()) as pool:
+    with warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
         warnings.filterwarnings("ignore", module="sklearn")
         try:
             models = tuple(pool.map(fit_one, range(len(described.families)), described.families))
