@@ -23,7 +23,7 @@ from fmd_jax.training.wgan import CriticBatch
 
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
 # Half the precision of a normal prior on every weight. It counts for less the more rows there are.
-WEIGHT_PRIOR = 10.0
+WEIGHT_PRIOR = {"parent": 3.0, "child": 10.0}
 PARENTS_PER_STRETCH = 16
 SMOOTHING = spectral.daniell(1)
 # The envelope of a slot is taken over its commonest codes.
@@ -216,7 +216,7 @@ class TableTask:
         """The likelihood phase."""
         tallies, counts = self.tallies(data, params, batch), {"parent": len(data.parent_pool), "child": len(data.pool)}
         parents, children = (
-            WEIGHT_PRIOR * _penalty(params[part]) / count - tallies[part].mean for part, count in counts.items()
+            WEIGHT_PRIOR[part] * _penalty(params[part]) / count - tallies[part].mean for part, count in counts.items()
         )
         # Adam undoes the factor on the parents; it only keeps their noisier gradient from deciding the clipping.
         return {LIKELIHOOD: children + 0.05 * parents} | self._extra(data, params, batch)
