@@ -30,7 +30,8 @@ def series(package: Any, changes: dict[str, Any], out: Path, option: str) -> Non
     import numpy as np
 
     changes |= {"sample.steps": 1} if option == "one-step" else {}
-    model = stage("fit", lambda: package.fit_series(changes["data.train"], config=changes), 1)
+    real = [changes["data.train"]] if "data.cut" in changes else package.read_series(changes["data.train"])
+    model = stage("fit", lambda: package.fit_series(*real, config=changes), 1)
     x, y = stage("sample", lambda: model.sample(1000))
     seconds["rate"] = len(stage("bulk", lambda: model.sample(BULK // x[0].size), 1)[0]) / seconds["bulk"][0]
     np.savez(out / "samples.npz", X=x, **({} if y is None else {"y": y}))

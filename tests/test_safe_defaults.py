@@ -204,7 +204,7 @@ def test_empty_foreign_keys_offsets_and_fine_stamps_come_back():
             "paid": np.where(guest, 5, 50) + rng.integers(3, size=1000),
         }
     )
-    settings = QUICK | {"train.steps": 150, "data.public": "paid"}
+    settings = QUICK | {"train.steps": 450, "data.public": "paid"}
     parent, new = fmd_jax.fit_tables(
         pd.DataFrame({"id": range(100)}), child, key="id", time="at", config=settings
     ).sample(400)
