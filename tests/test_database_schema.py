@@ -133,6 +133,14 @@ def test_a_table_of_contact_details_is_the_people_though_it_points_to_a_list():
     assert describe(tables).schema.people == "customers"
 
 
+@pytest.mark.parametrize(("name", "time"), [("line_id", "line_id"), ("product_id", None)])
+def test_the_rest_of_a_key_is_the_time_only_if_it_has_an_order(name, time):
+    tables = shop_tables()
+    lines = tables["lines"].assign(line_id=tables["lines"].groupby("order_id").cumcount())[["order_id", name]]
+    tables = {"orders": tables["orders"][["order_id"]], "lines": lines, "returns": lines[::3]}
+    assert describe(tables).real.steps["lines"].time == time
+
+
 def test_a_small_list_that_is_not_kept_is_asked_about():
     with pytest.raises(InputError, match=r"'regions.title'.*name it in config.data.keep"):
         describe(shop_tables(), people="customers").schema.check_answered()

@@ -37,20 +37,24 @@ def time_of(relatives: Relatives, table: str) -> Any:
     columns = [c for c in relatives.schema.tables[table] if c.role == "attribute" and not frame[c.name].hasnans]
     linked = {c.name for c in relatives.schema.tables[table] if c.role == "link"}
     rests = [set(names) - linked for names in relatives.steps[table].uniques if set(names) & linked]
-    counters = [c.name for c in columns if {c.name} in rests and (c.type == "date" or frame[c.name].dtype.kind in "iu")]
 
     def counts_up(values: Values) -> bool:
         order = np.lexsort((values, parents))
         gaps = np.diff(values[order])[(np.diff(parents[order]) == 0) & (parents[order][1:] >= 0)]
         return bool(len(gaps)) and pd.Series(gaps[gaps > 0].round(6)).value_counts().max() > 2 / 3 * len(gaps)
 
+    def completes_key(column: Column) -> bool:
+        codes = frame[column.name].dtype.kind in "iu" and column.type == "category"
+        ordered = column.type in ("date", "number") or (codes and counts_up(frame[column.name].to_numpy(float)))
+        return {column.name} in rests and ordered
+
     measured = {
-        c: relatives.floats(table, c)
-        for c in (c.name for c in columns if c.type in ("date", "number") and not c.question)
+        c.name: relatives.floats(table, c.name) for c in columns if c.type in ("date", "number") and not c.question
     }
     filled = [name for name, values in measured.items() if not np.isnan(values).any()]
     dated = [name for name in filled if relatives.column(table, name).type == "date"]
-    return next(iter([*counters, *dated, *(name for name in filled if counts_up(measured[name]))]), None)
+    counting = [name for name in filled if counts_up(measured[name])]
+    return next(iter([*(c.name for c in columns if completes_key(c)), *dated, *counting]), None)
 
 
 def _common_labels(values: pd.Series, people: np.ndarray, least: int) -> Labels:
