@@ -141,6 +141,13 @@ def test_the_rest_of_a_key_is_the_time_only_if_it_has_an_order(name, time):
     assert describe(tables).real.steps["lines"].time == time
 
 
+def test_a_kept_table_that_cannot_be_stored_is_refused_before_training():
+    tables = shop_tables()
+    tables["regions"]["title"] = ["north", 2, "south", 4.5]
+    with pytest.raises(InputError, match=r"regions cannot be kept.*title"):
+        fmd_jax.fit_database(tables, keep="regions")
+
+
 def test_a_small_list_that_is_not_kept_is_asked_about():
     with pytest.raises(InputError, match=r"'regions.title'.*name it in config.data.keep"):
         describe(shop_tables(), people="customers").schema.check_answered()

@@ -165,4 +165,4 @@ def test_an_accelerators_chunks_are_no_larger_than_the_job(monkeypatch):
     fmd_jax.fit_series(*waves(), steps=32)
     assert set(sizes) == {256}
     model = fmd_jax.fit_tables(*simulate("ncp", 5, 40), key="id", time="step", steps=30)
-    assert len(model.sample()[1]) == 200 and sizes[-1] == 8
+    assert len(model.sample()[1]) == 200 and sizes[-1] == 64

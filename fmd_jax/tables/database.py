@@ -30,9 +30,12 @@ _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 CELLS_PER_BLOCK = 2_000_000
 
 
-def packed(frame: pd.DataFrame) -> UInt8[np.ndarray, " byte"]:
+def packed(name: str, frame: pd.DataFrame) -> UInt8[np.ndarray, " byte"]:
     """A kept table as an Arrow stream."""
-    table, sink = pa.Table.from_pandas(frame, preserve_index=False), pa.BufferOutputStream()
+    try:
+        table, sink = pa.Table.from_pandas(frame, preserve_index=False), pa.BufferOutputStream()
+    except pa.ArrowException as error:
+        raise InputError(f"the table {name} cannot be kept ({error.args[-1]}); give each column one type") from None
     with pa.ipc.new_stream(sink, table.schema) as stream:
         stream.write_table(table)
     return np.frombuffer(sink.getvalue(), np.uint8)

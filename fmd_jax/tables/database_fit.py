@@ -36,6 +36,7 @@ def fit(described: Described, config: ConfigDict, choices: Choices, checkpoints:
     """Each table learns from real rows alone, so none waits for another."""
     described.schema.check_answered()
     source, steps, cancelled = described.source, described.real.steps, threading.Event()
+    kept = tuple(database.packed(table, source.tables[table]) for table in described.schema.keep)
     shared = {part: config[part] for part in ("seed", "model", "loss", "train")}
     own = configs.override(
         configs.tables(), shared | {"data": {x: config.data[x] for x in ("min_parents", "date_order")}}
@@ -62,5 +63,4 @@ def fit(described: Described, config: ConfigDict, choices: Choices, checkpoints:
         "formats": {table: form._asdict() for table, form in source.formats.items()},
         "libraries": source.libraries,
     }
-    kept = tuple(database.packed(source.tables[table]) for table in described.schema.keep)
     return DatabaseModel(models, kept, saved_models.Notes(notes))

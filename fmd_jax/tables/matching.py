@@ -1,5 +1,7 @@
 """A second foreign key: each drawn row picks an existing one, by the ranks that it drew and by popularity."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
@@ -13,6 +15,15 @@ from fmd_jax.schema.steps import Choice
 
 Traits = Float[np.ndarray, "trait row"]
 SWAPS = 20
+
+
+class _Market(NamedTuple):
+    """The target's rows with their `weights` and `offered` traits; ours with what they `asked` or the row `named`."""
+
+    weights: Values
+    offered: Traits
+    asked: Traits
+    named: Index
 
 
 def offers(rng: np.random.Generator, weights: Values, groups: Index, wanted: Index) -> Index:
@@ -71,6 +82,24 @@ def _separated(
     return np.where(repeats, DANGLING, rows)
 
 
+def _by_ranks(relatives: Relatives, choice: Choice, frame: pd.DataFrame) -> _Market:
+    link = choice.link
+    weights = relatives.frames[link.target][hidden_name("count", link)].to_numpy(float)
+    offered = np.array([weights, *(families.trait_values(relatives, link, *trait) for trait in choice.traits)])
+    names = [hidden_name("popularity", link), *(hidden_name("rank", link, name) for name, _ in choice.traits)]
+    asked = frame[names].to_numpy(float, na_value=families.RANKS / 2).T
+    return _Market(weights, offered, asked, np.full(len(frame), DANGLING))
+
+
+def _by_keys(relatives: Relatives, choice: Choice, frame: pd.DataFrame) -> _Market:
+    """Rows that drew no listed key are spread evenly over the others."""
+    keys, drawn = families.key_texts(relatives, choice.link), frame[hidden_name("key", choice.link)].astype(object)
+    named = pd.Series(keys.index, keys).groupby(level=0).first().reindex(drawn, fill_value=DANGLING).to_numpy()
+    return _Market(
+        1.0 - keys.isin(choice.listed).to_numpy(), np.zeros((1, len(keys))), np.zeros((1, len(frame))), named
+    )
+
+
 def choose(rng: np.random.Generator, relatives: Relatives, choice: Choice, frame: pd.DataFrame) -> Index:
     """The target's row for each of `frame`, which is in order of parent; `DANGLING` where none will do."""
     link, target = choice.link, relatives.frames[choice.link.target]
@@ -82,23 +111,9 @@ def choose(rng: np.random.Generator, relatives: Relatives, choice: Choice, frame
     grouped = filled & (ours >= 0) & np.isin(ours, theirs)
     follows = np.roll(filled, 1) & (np.diff(parents, prepend=EMPTY) == 0) & (parents >= 0)
     again = (kind == AGAIN).to_numpy(bool) & follows & (not binding or np.diff(ours, prepend=EMPTY) == 0)
-    if choice.listed is None:
-        weights = target[hidden_name("count", link)].to_numpy(float)
-        offered = np.array([weights, *(families.trait_values(relatives, link, *trait) for trait in choice.traits)])
-        names = [hidden_name("popularity", link), *(hidden_name("rank", link, name) for name, _ in choice.traits)]
-        asked = frame[names].to_numpy(float, na_value=families.RANKS / 2).T
-    else:
-        keys = families.key_texts(relatives, link)
-        weights, offered, asked = (
-            1.0 - keys.isin(choice.listed).to_numpy(),
-            np.zeros((1, len(keys))),
-            np.zeros((1, len(frame))),
-        )
-        places = pd.Series(keys.index, keys).groupby(level=0).first()
-        named = places.reindex(frame[hidden_name("key", link)].astype(object), fill_value=DANGLING).to_numpy()
-        rows = np.where(
-            filled & (named >= 0) & np.where(grouped, theirs[named.clip(0)] == ours, not binding), named, rows
-        )
+    weights, offered, asked, named = (_by_ranks if choice.listed is None else _by_keys)(relatives, choice, frame)
+    fits = np.where(grouped, theirs[named.clip(0)] == ours, not binding)
+    rows = np.where(filled & fits, named, rows)
     for within in (True,) if binding else (True, False):
         open_rows = np.flatnonzero((rows == DANGLING) & ~again & (grouped == within))
         wanted = ours[open_rows] * within

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from fmd_jax.tables import generator, windows
+from fmd_jax.tables import columns, generator, windows
 from fmd_jax.tables.columns import Slots
 from fmd_jax.tables.design import Design, Moment
 from fmd_jax.tables.generator import Cursor, Statistics
@@ -18,6 +18,7 @@ from fmd_jax.training.parameters import Params
 
 PARENTS_AT_ONCE = 2048
 CANDIDATES = 64
+MOST_CANDIDATES_AT_ONCE = 2**17
 ROWS_TO_REMEMBER = 128
 Generators = tuple[Design, Statistics, Params]
 
@@ -54,6 +55,9 @@ def draw_parents(
     """
     known, count = given.codes >= 0, given.codes.shape[1]
     whose = np.repeat(np.arange(count), np.where((known[1:] & ~known[:-1]).any(0), CANDIDATES, 1))
+    if len(whose) > MOST_CANDIDATES_AT_ONCE:
+        halves = (given.take(half) for half in np.array_split(np.arange(count), 2))
+        return columns.append(*(draw_parents(rng, design, statistics, params, half) for half in halves))
     centres = np.take_along_axis(np.asarray(statistics.parent.centre), given.codes.clip(0), 1)
     levels = np.where(
         np.take_along_axis(np.asarray(statistics.parent.interval), given.codes.clip(0), 1), given.positions, centres
@@ -77,7 +81,7 @@ def draw_parents(
 def _shape(design: Design) -> tuple[int, int]:
     """Sequences and steps in one call. Long sequences run in smaller groups, since few are ever asked for."""
     most, length = 256 if devices.on_cpu() else 8192, 2 ** round(np.log2(design.mean_length))
-    batch = int(np.clip(min(most * 256 // length, 2 ** np.ceil(np.log2(design.parents or most))), 1, most))
+    batch = int(np.clip(min(most * 256 // length, 2 ** np.ceil(np.log2(max(design.parents or most, 64)))), 1, most))
     # A call has enough steps to outweigh its own cost, and too few to run far past the end of short sequences.
     return batch, int(min(design.longest, np.clip(length // 4, 2, max(32, 2048 // batch))))
 
