@@ -17,6 +17,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.g
 sys.path.insert(0, str(ROOT))
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that the workers finish together."""
+    slow = ("table_model", "series_model", "launchers", "safe_defaults", "command_line", "training", "keeping_rules")
+    slow += ("database_model", "composing", "states", "recordings", "series_functions")
+    places = {f"test_{name}": place for place, name in enumerate(slow)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_programs():
     from fmd_jax.training import devices
