@@ -13,8 +13,9 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from fmd_jax import InputError, config, infer_schema, read_table
 from fmd_jax.data import table_files
 from fmd_jax.schema import clock, description, relational, table_schema
-from fmd_jax.tables import columns, counting, drawing, encoding_fit, numeric, price_lists, roundness
+from fmd_jax.tables import columns, drawing, encoding_fit, numeric, price_lists, rhythms, roundness
 from fmd_jax.tables import encoding as encodings
+from fmd_jax.tables.rows import Row
 
 RNG = np.random.default_rng(0)
 UUID = r"[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}"
@@ -320,8 +321,29 @@ def test_no_stored_number_is_one_parents_own(seed, ranks):
 
 def test_the_season_is_found_only_where_there_is_one():
     first, noise = np.repeat(np.arange(20) * 100, 100), RNG.normal(size=(1, 2000))
-    assert counting.season(noise, first) == 0
-    assert counting.season(noise + 3 * (np.arange(2000) % 11 == 0), first) == 11
+
+    def season(levels):
+        return rhythms.season(Row(np.digitize(levels, [-1, 0, 1]), levels), first)
+
+    assert season(noise) == season(noise + RNG.normal(size=20).repeat(100)) == season(noise.cumsum(1) / 9) == 0
+    assert season(noise + 3 * (np.arange(2000) % 11 == 0)) == 11
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_date_counts_only_if_it_foretells_other_parents(seed):
+    rng, (owner, ticks) = np.random.default_rng(seed), np.divmod(np.arange(40 * 100), 100)
+    levels = rng.normal(size=(20, 4000))
+    assert not rhythms.move_by_date(Row(np.digitize(levels, [0]), levels), ticks, owner)
+    levels[-1] += 0.5 * rng.normal(size=100)[ticks]
+    assert rhythms.move_by_date(Row(np.digitize(levels, [0]), levels), ticks, owner)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_holiday_is_fixed_by_its_date_and_a_rare_or_seasonal_flag_is_not(seed):
+    draws, (owner, ticks) = np.random.default_rng(seed).random(40 * 200), np.divmod(np.arange(40 * 200), 200)
+    codes = np.array([ticks % 50 == 7, draws < 0.0075, draws < 0.05 * (ticks < 100)], np.int8)
+    fixed = rhythms.fixed_by_date(codes, ticks, owner, 199, 3)[:, :200]
+    assert (fixed[0] == codes[0, :200]).all() and (fixed[1:] == -1).all()
 
 
 PARENT, CHILD = pd.DataFrame({"id": [1, 2]}), pd.DataFrame({"id": [2, 1, 2], "t": [5, 0, 1]})

@@ -12,7 +12,7 @@ from fmd_jax.data import saved_models, series_set
 from fmd_jax.errors import InputError
 from fmd_jax.schema import outliers, series_rules
 from fmd_jax.schema.series_files import Source
-from fmd_jax.series import covariates, examples, generator, progress, recipes, texture
+from fmd_jax.series import covariates, examples, generator, noise, progress, recipes, texture
 from fmd_jax.series.generator import Design
 from fmd_jax.series.losses import Examples, SeriesTask
 from fmd_jax.series.model import SeriesModel
@@ -66,6 +66,7 @@ def fit(
         process, windowing = examples.fit_process(config.seed, config.model, train, len(classes), aligned)
         sizes = recipes.Sizes(len(classes), len(process.states.masks), windowing, aligned, bool(np.ptp(lengths)))
         design = recipes.design(config.model, train.x.shape, sizes, choices.denoiser)
+    process = process._replace(noise=noise.standard(train.x.shape[2]))
     data = examples.encoded(design, process, train)
     params = _starting_parameters(rng, design, data)
     params = generator.matching(start.params, params) if start else params
@@ -76,6 +77,9 @@ def fit(
         loop.rates_from(config, progress.MOST_STEPS),
     )
     params, history = training.trained(task, params, data, rates, choices.optimiser, overlap)
+    # Calibration would undo what a user's own loss is for.
+    if recipes.RECIPES[config.model.denoiser].calibrates and not choices.losses:
+        training.process = training.calibrated(params)
     updates = int(history[-1]["step"])
     tuned = training.tuned(task, params, rates, updates) if training.wants_tuning(params, updates) else {}
 
@@ -89,5 +93,5 @@ def fit(
     np.add.at(length_counts, (codes, places), 1)
     labels = None if series.labels is None else tuple(classes.tolist())
     notes = {"config": config.to_dict(), "history": history, "schema": source.schema.to_json(), "layout": source.layout}
-    arrays = process, params, tuned, scale, grain, given, distinct, length_counts
+    arrays = training.process, params, tuned, scale, grain, given, distinct, length_counts
     return SeriesModel(*arrays, design, source.form, labels, tuple(channels), kept_rules, saved_models.Notes(notes))

@@ -13,6 +13,7 @@ from fmd_jax.errors import InputError
 from fmd_jax.series import basis, diffusion
 from fmd_jax.series.basis import Basis, Latent, Signal
 from fmd_jax.series.networks import Condition
+from fmd_jax.series.noise import Noise
 from fmd_jax.series.regimes import Regimes
 from fmd_jax.series.states import States, Windowing, sample_paths
 from fmd_jax.training import devices
@@ -20,12 +21,13 @@ from fmd_jax.training.parameters import Params
 
 
 class Process(NamedTuple):
-    """What is estimated from the data before any gradient step. `effects` is the linear part of the covariates'."""
+    """What is estimated from the data without gradient steps. `effects` is the linear part of the covariates'."""
 
     basis: Basis
     schedule: diffusion.Schedule
     states: Regimes | States
     effects: Float[Leaf, "covariate channel"] | None = None
+    noise: Noise | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,10 +53,10 @@ class Design:
 
 def stretched(process: Process, length: int) -> Process:
     """The process of unaligned series, for another length."""
-    flat, schedule, states, effects = process
+    flat, schedule, states, *rest = process
     power = basis.stretched(flat.power, length)
     longer = schedule._replace(gain=basis.stretched(schedule.gain, length))
-    return Process(flat._replace(mean=0 * power, power=power), longer, states.stretched(length), effects)
+    return Process(flat._replace(mean=0 * power, power=power), longer, states.stretched(length), *rest)
 
 
 def matching(given: Params, wanted: Params) -> Params:
@@ -143,6 +145,7 @@ def generate_latents(
     white, drawn = draw_white_and_path(key, design, process, label)
     condition = Condition(label, drawn if path is None else path, length, None, covariates)
     noise = coloured_noise(design, process, white, condition.path)
+    noise = process.noise.of(noise) if process.noise else noise
     clean = diffusion.reverse(denoiser(design, process, params, condition), process.schedule, noise, steps)
     return clean, condition, noise
 

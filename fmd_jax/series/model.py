@@ -33,6 +33,7 @@ from fmd_jax.series import covariates as covariate_scales
 from fmd_jax.series.examples import Signals
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.networks import Condition
+from fmd_jax.series.noise import Noise
 from fmd_jax.series.requests import Count
 from fmd_jax.series.sampling import Sampler
 from fmd_jax.series.states import Chain, States, Windowing
@@ -351,6 +352,7 @@ def restore(arrays: dict[str, Any], description: dict[str, Any], denoiser: nn.Mo
             diffusion.Schedule(**process["schedule"]),
             (States if "centres" in found else regimes.Regimes)(**found | {"chain": Chain(**found["chain"])}),
             process.get("effects"),
+            Noise(**process["noise"]) if "noise" in process else None,
         ),
         params=arrays["params"],
         tuned=arrays.get("tuned", {}),

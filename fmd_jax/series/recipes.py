@@ -24,12 +24,15 @@ MOST_PATCHES_IN_A_BATCH = 1024
 
 
 class Recipe(NamedTuple):
-    """The networks, the optimiser of its own denoiser, and whether long series come in smaller batches."""
+    """The networks, the optimiser of its own denoiser, whether long series come in smaller batches, and whether
+    the noise is calibrated afterwards.
+    """
 
     denoiser: Callable[[Context, ConfigDict, Shape], nn.Module]
     decoder: nn.Module | None
     optimiser: Optimiser
     shrinks_batches: bool
+    calibrates: bool
 
 
 class Sizes(NamedTuple):
@@ -58,9 +61,9 @@ def _patch_denoiser(context: Context, model: ConfigDict, shape: Shape) -> nn.Mod
 
 _HIDDEN_LAYERS = ("patches", "summary_", "film_", "mix_", "merge_", "out")
 RECIPES = {
-    "default": Recipe(_patch_denoiser, None, muon(_HIDDEN_LAYERS), shrinks_batches=True),
+    "default": Recipe(_patch_denoiser, None, muon(_HIDDEN_LAYERS), shrinks_batches=True, calibrates=True),
     "paper": Recipe(
-        lambda context, *_: networks.PaperDenoiser(context), networks.PaperDecoder(), updates.adam(), False
+        lambda context, *_: networks.PaperDenoiser(context), networks.PaperDecoder(), updates.adam(), False, False
     ),
 }
 

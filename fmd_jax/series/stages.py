@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fmd_jax.data.series_set import inside
-from fmd_jax.series import distillation, examples, losses, progress, recipes, units
+from fmd_jax.series import basis, distillation, examples, losses, noise, progress, recipes, units
 from fmd_jax.series.examples import Signals
 from fmd_jax.series.generator import Design, Process
 from fmd_jax.series.losses import Examples, SeriesTask
@@ -31,6 +31,7 @@ TUNING_CALLS, TUNING_RATE = 1.5, 0.1
 MOST_WIDENING = 300
 # An accelerator's own chunk would be many times a review.
 REVIEWED_AT_ONCE = 256
+MOST_MEASURED_VALUES = 1_500_000
 # A shorter fit is a trial, and not worth compiling a critic for.
 LEAST_TRAINED = 500
 
@@ -72,10 +73,9 @@ class Stages:
         return np.where(np.isnan(found), self.train.x[models], found)
 
     def models(self) -> np.ndarray:
-        """Enough training series to measure a sample's spread or flatness by, each about equally often."""
-        return np.resize(
-            np.random.default_rng(0).permutation(len(self.train.x)), np.clip(10**6 // self.train.x[0].size, 16, 1024)
-        )
+        """Enough training series to measure a sample's level, spread or flatness by, each about equally often."""
+        cases, most = len(self.train.x), max(MOST_MEASURED_VALUES // self.train.x[0].size, 16)
+        return np.resize(np.random.default_rng(0).permutation(cases), min(max(cases, 1024), most))
 
     def run(
         self,
@@ -128,6 +128,12 @@ class Stages:
         return self.run(
             "training", phases, params, losses.Data(self.process, data, np.int32(count)), rates, self.steps, until=until
         )
+
+    def calibrated(self, params: Params) -> Process:
+        """The process, with the noise that suits these parameters."""
+        models = self.models()
+        both = self.train.x[models], self.signals(params, models, self.steps)
+        return self.process._replace(noise=noise.calibrated(*(basis.encode(self.process.basis, x) for x in both)))
 
     def wants_tuning(self, params: Params, trained: int) -> bool:
         """A sampler of few steps always does, and any other if so many updates left it too narrow."""

@@ -1,4 +1,4 @@
-"""What is counted from encoded rows before training: levels, first-order statistics, supports and the season."""
+"""What is counted from encoded rows before training: levels, first-order statistics and supports."""
 
 import functools
 import itertools
@@ -12,15 +12,13 @@ from jaxtyping import Bool, Float, Int, UInt32
 from fmd_jax.tables import regression, rows
 from fmd_jax.tables.columns import Column, Slots
 from fmd_jax.tables.design import RECENT
+from fmd_jax.tables.numeric import LOGISTIC_SPREAD, Numeric
 from fmd_jax.tables.rows import Past, Row, Vocabulary
 
 Index = Int[np.ndarray, " row"]
 
 # A pair of codes that never occurs is forbidden if the log probability of that is below minus this.
 SURPRISE_TO_FORBID = 16
-ROWS_TO_MAKE_A_RULE = 30
-LONGEST_SEASON = 400
-MOST_SEASON_ROWS = 200_000
 
 
 def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
@@ -92,6 +90,16 @@ def _levels(
     return {"low": low, "high": high, "centre": centre, "spread": spread, **kinds}
 
 
+def _scores(codec: Numeric, code: Index, size: int) -> Float[np.ndarray, " code"]:
+    """The logistic score of each code's middle rank among the values; 0 for an empty cell."""
+    middles = (np.array(codec.edges[1:]) + codec.edges[:-1]) / 2
+    values = codec.decode(np.arange(codec.size), np.resize(middles, codec.size))
+    seen = np.bincount(code, minlength=codec.size) * ~np.isnan(values)
+    below = (np.sign(np.nan_to_num(values[:, None] - values)) + 1) / 2 @ seen
+    scores = np.log((below + 0.5) / (seen.sum() - below + 0.5)) / LOGISTIC_SPREAD
+    return np.pad(scores * ~np.isnan(values), (0, size - codec.size))
+
+
 def twin_lags(salt: Int[np.ndarray, " slot"], codes: Int[np.ndarray, "slot row"], first: Index) -> Index:
     """How many rows back the parent's last row of the same kind is; 0 if none is recent."""
     kinds, lags = salt @ codes.astype(np.int64), np.zeros(len(first), np.int32)
@@ -154,6 +162,9 @@ def vocabulary(
     count, size, follows = len(shapes), max(radix for _, radix in shapes), np.arange(len(first)) > first
     linear = rows.unlinked(count, size, parent_features)
     linear["computed"][: len(owners)] = [column.place in computed for column in owners]
+    for slot, column in enumerate(owners) if counted else ():
+        if isinstance(column.codec, Numeric):
+            linear["score"][slot] = _scores(column.codec, slots.codes[slot], size)
     labels = sum(1 for _ in itertools.takewhile(lambda c: not c.varies_freely and c is not columns[-1], owners))
     linear["salt"][:labels] = np.random.default_rng(0).integers(1, 2**16, labels)
     twins = twin_lags(linear["salt"], slots.codes, first)
@@ -206,55 +217,3 @@ def with_links(
     return regression.fit(
         vocabulary, regression.Sample(row, past, np.asarray(back(1).level), features, owner, number, moved)
     )
-
-
-def dates_matter(children: Row, ticks: Index, first: Index) -> bool:
-    """Whether sequences move together at the same tick, clearly beyond chance (an F ratio on their changes)."""
-    later = np.flatnonzero(np.arange(len(first)) > first)
-    sizes = np.bincount(ticks[later])
-    groups = np.count_nonzero(sizes)
-    for code, level in zip(*map(np.asarray, children), strict=True) if groups > 1 else ():
-        for change in (level[later] - level[later - 1], 1.0 * (code[later] != code[later - 1])):
-            between = (np.bincount(ticks[later], change - change.mean()) ** 2 / np.maximum(sizes, 1)).sum() / (
-                groups - 1
-            )
-            if between > change.var() * (1.3 + 5 * np.sqrt(2 / groups)) + 1e-9:
-                return True
-    return False
-
-
-def fixed_by_date(codes: Int[np.ndarray, "slot row"], ticks: Index, span: int) -> Int[np.ndarray, "slot tick"]:
-    """The code that a great many rows have at a tick, without exception, such as a holiday; otherwise -1."""
-    fixed, crowded = (
-        np.full((len(codes), span + 2), -1, np.int8),
-        np.bincount(ticks, minlength=span + 2) >= ROWS_TO_MAKE_A_RULE,
-    )
-    for slot, code in enumerate(codes):
-        fixed[slot, ticks] = code
-        unanimous = crowded & (np.bincount(ticks, code != fixed[slot, ticks], span + 2) == 0)
-        # A usual code is often unanimous by chance. It counts if the column is so far more often than that.
-        chance = (np.bincount(code) / len(code))[:, None] ** np.bincount(ticks, minlength=span + 2)
-        as_a_rule = (crowded & ~unanimous).sum() < (1 - chance.sum(0))[crowded].sum() / 3
-        fixed[slot, ~(unanimous & ((chance[fixed[slot], np.arange(span + 2)] < 1e-9) | as_a_rule))] = -1
-    return fixed
-
-
-def season(levels: Float[np.ndarray, "slot row"], first: Index) -> int:
-    """The lag at which autocorrelation has risen most above its earlier low, or 0 if it nowhere does."""
-    levels, first = levels[:, :MOST_SEASON_ROWS], first[:MOST_SEASON_ROWS]
-    position, lengths = np.arange(len(first)) - first, np.bincount(first)
-    longest = min(LONGEST_SEASON, int(np.median(lengths[first])) // 2)
-    if longest < 2:
-        return 0
-    # Zeros between the sequences keep them from meeting in one FFT.
-    places = np.arange(len(first)) + longest * (np.cumsum(position == 0) - 1)
-    spaced = np.zeros((len(levels) + 1, places[-1] + longest + 1), np.float32)
-    spaced[:-1, places] = [level - (np.bincount(first, level) / np.maximum(lengths, 1))[first] for level in levels]
-    spaced[-1, places] = 1
-    products = np.fft.irfft(np.abs(np.fft.rfft(spaced, 2 ** int(np.ceil(np.log2(spaced.shape[1]))))) ** 2)[
-        :, : longest + 1
-    ]
-    correlation = products[:-1] / (products[:-1, :1] + 1e-9)
-    rise = correlation.clip(0) - np.minimum.accumulate(correlation, 1).clip(0)
-    strength = (rise * (rise > 0.15 + 3 / np.sqrt(np.maximum(products[-1], 1)))).sum(0)
-    return int(strength.argmax())

@@ -30,7 +30,7 @@ class Design:
     `span` is the real period in steps and `periods` its calendar cycles. If `stamped`, every step has an
     embedding, which holds what all parents share on that date. `season` is the lag of the row that is fed
     back besides the last, or 0. `inner` is the width of each slot's second layer.
-    `thins` is explained with `rows.Weights`. With `twins`, some numbers
+    If `shaped`, a number's law is skewed and thinned, and knows the order of its codes. With `twins`, some numbers
     follow the last row of their kind. The fields from `open_ended` to `weekdays` are the timeline's. An
     open-ended sequence ends only with at most `end_zone` steps left. With `habits`, a row
     knows which codes its parent has used. There were so many real `parents`; 0 is unknown.
@@ -49,7 +49,7 @@ class Design:
     longest: int
     mean_length: float
     inner: int = 0
-    thins: bool = False
+    shaped: bool = False
     twins: bool = False
     ledgers: tuple[Ledger, ...] = ()
     open_ended: bool = False

@@ -23,12 +23,13 @@ _WITHIN_ROWS = (rules.Lookup, rules.Order, rules.Sum, rules.Product)
 
 
 class Parents(NamedTuple):
-    """Drawn parents as slots and as a draft without rows, and what they drew for the number and start of those."""
+    """Drawn parents as slots and as a draft without rows, and the number, start and pace of those."""
 
     slots: Slots
     draft: Draft
     lengths: Index
     starts: grids.Values
+    paces: grids.Values
 
 
 def _childless(encoding: Encoding, above: Cells, count: int) -> Grid:
@@ -57,11 +58,13 @@ def _draw_parents(rng: np.random.Generator, encoding: Encoding, generators: Gene
     limits = {column.place: column.span for column in encoding.child if column.field.kind == "number"}
     draft = Draft(grid, fixed, limits, rng)
     keeping.keep([r for r in encoding.rules if r.table == "parent" and isinstance(r, _WITHIN_ROWS)], draft)
-    lengths = encoding.timeline.count.drawn(count)
+    line = encoding.timeline
+    lengths = line.count.drawn(count)
     for rule in encoding.rules:
         if isinstance(rule, rules.Total) and rule.how == "count" and rule.target in fixed:
             lengths = np.where(fixed[rule.target] & (grid.above[rule.target] >= 0), grid.above[rule.target], lengths)
-    return Parents(slots, draft, lengths.astype(np.int64), encoding.timeline.start.drawn(start))
+    paces = line.pace.drawn(parts[-1]) if line.pace else np.full(given.parents, np.nan)
+    return Parents(slots, draft, lengths.astype(np.int64), line.start.drawn(start), paces)
 
 
 def parents_alone(rng: np.random.Generator, encoding: Encoding, generators: Generators, count: int) -> Grid:
@@ -102,13 +105,14 @@ def _given_times(encoding: Encoding, draft: Draft, hows: tuple[str, ...]) -> lis
 def _draw_tables(
     rng: np.random.Generator, encoding: Encoding, generators: Generators, given: Grid
 ) -> tuple[Draft, Slots]:
-    line, (slots, draft, lengths, starts) = encoding.timeline, _draw_parents(rng, encoding, generators, given)
-    earliest, latest = line.window(draft.grid, encoding.rules)
-    starts = line.starts(draft.grid, starts, lengths, earliest)
+    line, (slots, draft, counts, starts, paces) = encoding.timeline, _draw_parents(rng, encoding, generators, given)
+    earliest, latest = line.window(draft.grid, encoding.rules)[0], line.ends(draft.grid, encoding.rules)
+    starts = line.starts(draft.grid, starts, np.where(np.isnan(paces), counts, 1), earliest)
     for name in _given_times(encoding, draft, ("first", "min")):
         wanted = np.where(draft.fixed[name], line.step_at(draft.grid, name), np.nan)
         starts = np.where(np.isnan(wanted), starts, wanted).astype(np.int64)
-    ends = np.maximum(starts + line.last - line.latest_start(lengths), np.minimum(latest, line.last)).astype(np.int64)
+    lengths = line.lengths(counts, paces, starts, latest)
+    ends = np.maximum(starts + line.last - line.latest_start(lengths), latest).astype(np.int64)
     draft.grid = _draw_rows(
         rng,
         encoding,

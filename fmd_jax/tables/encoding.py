@@ -74,7 +74,7 @@ class Encoding:
     @property
     def parent_columns(self) -> tuple[Column, ...]:
         """All that the parent generator draws, in order."""
-        return (*[_STAND_IN] * bool(self.keyless), *self.parent, *self.lifted, self.timeline.count, self.timeline.start)
+        return (*[_STAND_IN] * bool(self.keyless), *self.parent, *self.lifted, *self.timeline.parent_columns)
 
     @property
     def child_columns(self) -> tuple[Column, ...]:
@@ -172,13 +172,12 @@ def parent_slots(encoding: Encoding, grid: Grid, timing: bool = False) -> Slots:
     """With `timing`, the number of each parent's rows and their start are given too."""
     line, owner = encoding.timeline, np.arange(grid.parents)
     genuine = [_STAND_IN.slots(np.zeros(grid.parents), owner)] * bool(encoding.keyless)
-    count, start = line.count.unknown(grid.parents), line.start.unknown(grid.parents)
+    timed = [column.unknown(grid.parents) for column in line.parent_columns]
     if timing:
-        count = line.count.slots(grid.lengths.astype(float), owner)
-        start = line.start.slots(line.start_values(grid, line.steps(grid.below[TICKS])).astype(float), owner)
-    return columns.join(
-        [*genuine, *slots_of((*encoding.parent, *encoding.lifted), grid, "parent").values(), count, start], grid.parents
-    )
+        values = line.parent_values(grid, line.steps(grid.below[TICKS]), encoding.rules)
+        timed = [column.slots(x.astype(float), owner) for column, x in zip(line.parent_columns, values, strict=True)]
+    own = slots_of((*encoding.parent, *encoding.lifted), grid, "parent").values()
+    return columns.join([*genuine, *own, *timed], grid.parents)
 
 
 def child_slots(encoding: Encoding, grid: Grid) -> Slots:

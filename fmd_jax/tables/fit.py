@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 
 from fmd_jax.data import saved_models
 from fmd_jax.schema import table_schema
-from fmd_jax.tables import encoding_fit, generator, losses, networks, preparing, timeline, windows
+from fmd_jax.tables import encoding_fit, fading, generator, losses, networks, preparing, timeline, windows
 from fmd_jax.tables.design import Moment
 from fmd_jax.tables.generator import Cursor, Statistics
 from fmd_jax.tables.losses import Data, TableTask, Tally
@@ -32,11 +32,6 @@ MOST_REVIEWED_ROWS = 12_288
 # In nats a row. Held-out parents cannot tell checkpoints this close apart, and later ones are less noisy.
 TOLERANCE = 0.002
 MOST_REVIEWED_PARENTS = 2000
-# The share of itself that a weight loses in a pass over the data, at the full learning rate.
-FADING = 0.03
-# Those that read a parent or a date could learn single rows by heart, and fade faster.
-QUICK_FADING = 0.25
-SLOTS_THAT_NAME_A_PARENT = 6
 LEAST_STEPS, MOST_STEPS = 480, 4000
 STEPS_WITHOUT_REVIEWS = 1500
 # The rate starts to fall once doubling the steps has added less than this share to the gain in held-out likelihood.
@@ -46,7 +41,7 @@ FALL = 0.25
 CALIBRATION_BATCHES = 4
 ROWS_AT_ONCE = 2048
 Index = Int[np.ndarray, " chosen"]
-Counter = Callable[[Params, Index, Index], dict[str, Tally]]
+Counter = Callable[[Params, Index, Index], Iterator[dict[str, Tally]]]
 
 
 def _hold_out(
@@ -67,22 +62,23 @@ _tallies = devices.program("self")(TableTask.tallies)
 
 
 def _counter(task: TableTask, data: Data, most_rows: int, most_parents: int) -> Counter:
-    """The tallies of any parents and rows, from a program of one shape."""
+    """The tallies of any parents and rows, a piece at a time from a program of one shape."""
     pieces = -(-most_rows // ROWS_AT_ONCE)
     shape, most_parents = (-(-most_rows // (pieces * task.stretch)), task.stretch), -(-most_parents // pieces)
     data = devices.replicate(data, devices.mesh(jax.local_devices()[:1]))
 
-    def count(params: Params, parents: Index, places: Index) -> dict[str, Tally]:
+    def count(params: Params, parents: Index, places: Index) -> Iterator[dict[str, Tally]]:
         batches = max(-(-len(places) // (shape[0] * shape[1])), -(-len(parents) // most_parents), 1)
         stretches, groups = np.full((batches, *shape), -1, np.int32), np.full((batches, most_parents, 1), -1, np.int32)
         stretches.flat[: len(places)], groups.flat[: len(parents)] = places, parents
-        found = [
-            jax.device_get(_tallies(task, data, params, losses.Batch(*batch)))
-            for batch in zip(stretches, groups, strict=True)
-        ]
-        return jax.tree.map(lambda *parts: np.sum(parts, 0), *found)
+        for batch in zip(stretches, groups, strict=True):
+            yield jax.device_get(_tallies(task, data, params, losses.Batch(*batch)))
 
     return count
+
+
+def _total(pieces: Iterable[dict[str, Tally]]) -> dict[str, Tally]:
+    return jax.tree.map(lambda *parts: np.sum(parts, 0), *pieces)
 
 
 def _some(rng: np.random.Generator, places: Index, stretch: int, most: int) -> Index:
@@ -96,14 +92,17 @@ def _some(rng: np.random.Generator, places: Index, stretch: int, most: int) -> I
 
 
 def _reviewer(count: Counter, parents: Index, places: Index) -> loop.Reviewer:
-    """Each generator keeps its own best checkpoint, by likelihood on what was held out."""
+    """Each generator keeps its own best checkpoint, by likelihood on what was held out. One piece steers the fading."""
 
     def review(params: Params) -> Review:
-        found = {part: -float(tally.mean) for part, tally in count(params, parents, places).items()}
+        pieces = list(count(params, parents, places))
+        found = {part: -float(tally.mean) for part, tally in _total(pieces).items()}
         # With nothing held out, the least change from the counted start is the safe choice.
         held = {"parent": len(parents), "child": len(places)}
         scores = {part: found[part] if held[part] else float(np.abs(params[part]["output"]).sum()) for part in held}
-        return Review(scores, {f"held_out_{part}": found[part] for part in held}, tolerance=TOLERANCE)
+        steered = fading.steering(params, pieces[0], lambda tried: next(count(tried, parents, places)))
+        figures = {f"held_out_{part}": found[part] for part in held}
+        return Review(scores, figures, tolerance=TOLERANCE, steered=steered)
 
     return review
 
@@ -161,9 +160,7 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
 
 
 @functools.lru_cache(16)  # So that equal fits share compiled code.
-def _assembled(
-    task: TableTask, optimiser: Optimiser, plan: tuple[tuple[int, int, float], ...], decay: Optimiser
-) -> tuple[Phase, ...]:
+def _assembled(task: TableTask, optimiser: Optimiser, plan: tuple[tuple[int, int, float], ...]) -> tuple[Phase, ...]:
     reading = functools.partial(task.draw, generating=bool(task.extra_losses))
     parts: list[Any] = [
         ("adversarial", task.draw, task.generate, task.score),
@@ -175,7 +172,7 @@ def _assembled(
             name,
             draw,
             loss,
-            optax.chain(optimiser, optax.scale(pace), *[decay] * (name == losses.LIKELIHOOD)),
+            optax.chain(optimiser, optax.scale(pace), *[fading.optimiser()] * (name == losses.LIKELIHOOD)),
             repeats,
             batch,
             critic,
@@ -184,7 +181,7 @@ def _assembled(
     )
 
 
-def _phases(config: ConfigDict, task: TableTask, data: Data, optimiser: Optimiser | None) -> tuple[Phase, ...]:
+def _phases(config: ConfigDict, task: TableTask, optimiser: Optimiser | None) -> tuple[Phase, ...]:
     """Adam would undo a weight on a phase's only loss, so the weight sets that phase's pace."""
     train, loss = config.train, config.loss
     # Short sequences are generated in larger numbers.
@@ -197,20 +194,8 @@ def _phases(config: ConfigDict, task: TableTask, data: Data, optimiser: Optimise
         (train.n_likelihood, batch, loss.likelihood),
     ]
     heaviest = max((weight for repeats, _, weight in plan if repeats), default=0) or 1
-    # A weight fades within a set number of passes over the data, so only what the data keeps showing stays.
-    passes = {
-        "parent": batch * losses.PARENTS_PER_STRETCH / len(data.parent_pool),
-        "child": batch * task.stretch / len(data.pool),
-    }
-    pace = {part: min(share, 0.25) / train.learning_rate for part, share in passes.items()}
-    naming = min(len(data.statistics.parent.interval) / SLOTS_THAT_NAME_A_PARENT, 1) ** 2
-    decays = (
-        *((part, FADING * pace[part]) for part in pace),
-        *((layer, max(QUICK_FADING * naming, FADING) * pace["child"]) for layer in ("parent_in", "parent_out")),
-        ("stamps", QUICK_FADING * pace["child"]),
-    )
     paces = tuple((n * (w > 0), size, w / heaviest) for n, size, w in plan)
-    return _assembled(task, optimiser or updates.adam(), paces, updates.forgetting(decays))
+    return _assembled(task, optimiser or updates.adam(), paces)
 
 
 def fit(
@@ -248,11 +233,14 @@ def fit(
     params, critic = _starting_parameters(rng, task, data)
     selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
     rates = loop.rates_from(config, MOST_STEPS if selects else STEPS_WITHOUT_REVIEWS)
+    batch = devices.divisible(config.train.batch)
+    passes = {"parent": batch * losses.PARENTS_PER_STRETCH / len(parent_pool), "child": batch * stretch / len(pool)}
+    rates = rates._replace(weights=rates.weights | fading.first_decays(passes, config.train.learning_rate))
     held_parents = _some(rng, np.flatnonzero(held[0]), 1, 2 * MOST_REVIEWED_PARENTS)
     held_rows = _some(rng, np.flatnonzero(held[1]), stretch, MOST_REVIEWED_ROWS)
     count = _counter(task, data, max(len(held_rows), 1), max(len(held_parents), 1))
     params, history = loop.train(
-        _phases(config, task, data, choices.optimiser),
+        _phases(config, task, choices.optimiser),
         start.params if start else params,
         critic,
         data,
@@ -270,7 +258,7 @@ def fit(
             for part, n, most in zip(held, (1, stretch), (MOST_REVIEWED_PARENTS, MOST_REVIEWED_ROWS), strict=True)
         )
         for _ in range(2):
-            params = _calibrated(params, count(params, parents, places))
+            params = _calibrated(params, _total(count(params, parents, places)))
     notes = {
         "config": config.to_dict(),
         "history": history,

@@ -91,6 +91,11 @@ def embed_parents(design: Design, statistics: Statistics, params: Params, parent
     return Setting(call(design, statistics, params, "embed_parent", features), features)
 
 
+def _at(setting: Setting, context: Float[Array, "width row"], moment: Moment) -> Setting:
+    phase = networks.flatten(rows.one_hot(jnp.stack(rows.phases(moment.number, moment.rows_left)), rows.PHASES))
+    return Setting(context, setting.parent, phase)
+
+
 def blank_memory(design: Design, batch: int) -> Float[Array, "half batch"]:
     """The recurrence before it has seen a row."""
     return jnp.zeros((design.width // 2, batch))
@@ -129,10 +134,8 @@ def child_laws(
     context, memory = call(
         design, statistics, params, "__call__", vocabulary, setting.context, memory, trace.past, trace.moment, valid
     )
-    past, setting = (
-        trace.past if design.recurrent else rows.no_past(vocabulary, valid.size),
-        setting._replace(context=context),
-    )
+    past = trace.past if design.recurrent else rows.no_past(vocabulary, valid.size)
+    setting = _at(setting, context, trace.moment)
     day = jnp.zeros(valid.size)
     if design.daily:
         outputs = call(design, statistics, params, "day_outputs", rows.whole(vocabulary, weights, setting, trace.row))
@@ -265,7 +268,7 @@ def roll_out(
         context, memory = call(
             design, statistics, params, "__call__", vocabulary, embedded.context, memory, past, moment
         )
-        setting, twin_of = embedded._replace(context=context), _twin(statistics, recent, turn) if design.twins else None
+        setting, twin_of = _at(embedded, context, moment), _twin(statistics, recent, turn) if design.twins else None
         banned = _banned(design, statistics, moment, may_end)
         row, twin, _ = rows.draw(
             vocabulary, weights, setting, past, uniform, design.child_numeric, None, banned, twin_of

@@ -23,7 +23,7 @@ from fmd_jax.training.wgan import CriticBatch
 
 LIKELIHOOD, SPECTRAL = "likelihood", "spectral"
 # Half the precision of a normal prior on every weight. It counts for less the more rows there are.
-WEIGHT_PRIOR = {"parent": 3.0, "child": 10.0}
+WEIGHT_PRIOR = {"parent": 3.0, "child": 2.0}
 PARENTS_PER_STRETCH = 16
 SMOOTHING = spectral.daniell(1)
 # The envelope of a slot is taken over its commonest codes.

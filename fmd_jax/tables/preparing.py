@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from fmd_jax.schema import rarity, rules
 from fmd_jax.schema.relational import Linked
-from fmd_jax.tables import columns, counting, schedule, windows
+from fmd_jax.tables import columns, counting, rhythms, schedule, windows
 from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables import timeline as timelines
 from fmd_jax.tables.columns import Column, Slots
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
 def encode(rng: np.random.Generator, encoding: Encoding, tables: Linked) -> Encoded:
     """Each keyless row, up to as many as there are parents, becomes the only row of a stand-in."""
     line, grid = encoding.timeline, encodings.grid_of(encoding, tables)
-    lengths, ticks, ends = tables.lengths, tables.ticks, np.minimum(line.window(grid, encoding.rules)[1], line.last)
+    lengths, ticks, ends = tables.lengths, tables.ticks, line.ends(grid, encoding.rules)
     parents, children = encodings.parent_slots(encoding, grid, timing=True), encodings.child_slots(encoding, grid)
     if encoding.keyless:
         chosen = rng.permutation(len(tables.keyless))[: grid.parents]
@@ -98,8 +98,8 @@ def _design(
         stamped=recurrent
         and span <= MOST_STAMPS
         and min(len(steps) / (span + 1), len(data.length)) >= LEAST_PARENTS_FOR_A_STAMP
-        and counting.dates_matter(data.children, steps.clip(0, span), first),
-        season=counting.season(np.asarray(data.children.level), first),
+        and rhythms.move_by_date(data.children, steps.clip(0, span), np.asarray(data.owner)),
+        season=rhythms.season(data.children, first),
         least_gap=line.least_gap,
         irregular=bool(line.gap.radices),
         longest=max(int(line.count.span[1]), 1),
@@ -107,7 +107,7 @@ def _design(
         parents=len(data.length),
         habits=recurrent,
         inner=width // 2 if slots > 1 else 0,
-        thins=config.loss.likelihood > 0,
+        shaped=config.loss.likelihood > 0,
         twins=bool(statistics.child.twinned.any()),
         ledgers=_ledgers(encoding) if recurrent else (),
         open_ended=line.open_ended,
@@ -151,11 +151,17 @@ def count(
         statistics = statistics._replace(amounts=Scale(*map(np.stack, zip(*scales, strict=True))))
     if design.stamped:
         inside = (steps >= 0) & (steps <= design.span)
-        fixed = counting.fixed_by_date(children.codes[:, inside], steps[inside], design.span)
+        fixed = rhythms.fixed_by_date(
+            children.codes[:, inside], steps[inside], people[owner[inside]], design.span, config.data.min_parents
+        )
         statistics = statistics._replace(fixed_by_date=np.where(likelihood, fixed, unfixed))
     if likelihood:
         used = np.ones(children.codes.shape, bool)
         used[-1] = timelines.gaps_of(steps, owner)[1] | (not design.irregular)
+        number = np.arange(len(owner)) - first
+        left = (lengths[owner] - 1 - number) * (config.model.recurrent and not design.open_ended)
+        by_phase = rhythms.by_phase(child, children.codes, used, people[owner], number, left)
+        child = child._replace(by_phase=by_phase if by_phase.any() else None)
         statistics = statistics._replace(
             parent=counting.with_links(parent, parents, alone, np.ones(parents.codes.shape, bool)),
             child=counting.with_links(child, children, first, used, design.season, (parent, data.parents, owner)),

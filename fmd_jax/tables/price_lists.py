@@ -10,7 +10,7 @@ import pandas as pd
 
 from fmd_jax.schema import rarity
 from fmd_jax.schema.grid import Index, Values
-from fmd_jax.tables import numeric
+from fmd_jax.tables import held_out, numeric
 from fmd_jax.tables.columns import MOST_CODES
 from fmd_jax.tables.numeric import LOGISTIC_SPREAD, Numeric
 
@@ -22,7 +22,6 @@ MOST_CANDIDATES = 12
 _LEAST_GAIN = 0.05
 _SIZES = 32
 _LEAST_ROWS = 100
-# The counts of a context are drawn towards those of all rows, by as much as this many rows.
 _DOUBT = 20
 
 
@@ -31,15 +30,9 @@ def joined(codes: list[Index]) -> Index:
     return sum((code.astype(np.int64) * MOST_CODES**i for i, code in enumerate(codes)), np.zeros(1, np.int64))
 
 
-def _held_out_likelihood(value: Index, size: Index, context: Index, fold: np.ndarray) -> Values:
+def _held_out_likelihood(value: Index, size: Index, context: Index, owner: Index) -> Values:
     """Of each value, given its rough size and its context, counted in the other half of the parents."""
-
-    def counts(*keys: Index) -> Values:
-        cell = pd.factorize(sum(key << 20 * i for i, key in enumerate(keys)))[0]
-        return np.where(fold, np.bincount(cell, ~fold)[cell], np.bincount(cell, fold)[cell])
-
-    overall = (counts(value) + 0.5) / (counts(size) + 1)
-    return np.log((counts(value, context) + _DOUBT * overall) / (counts(size, context) + _DOUBT))
+    return held_out.likelihood(value, size, context, owner % 2 == 0, (_DOUBT,))[0]
 
 
 def _listed(value: Index, size: Index, owner: Index, least: int) -> Index:
@@ -56,7 +49,7 @@ def first_rows_differ(codec: Numeric, values: Values, owner: Index, least: int, 
     if first[rows].sum() < _LEAST_ROWS:
         return False
     value = _listed(pd.factorize(values[rows])[0], modes[rows], owner[rows], least)
-    apart, together = (_held_out_likelihood(value, modes[rows], first[rows] * i, owner[rows] % 2 == 0) for i in (1, 0))
+    apart, together = (_held_out_likelihood(value, modes[rows], first[rows] * i, owner[rows]) for i in (1, 0))
     return bool((apart - together)[first[rows]].mean() > 4 * _LEAST_GAIN)
 
 
@@ -77,7 +70,7 @@ def choose(codec: Numeric, values: Values, owner: Index, least: int, candidates:
 
     def likelihood(names: tuple[str, ...]) -> float:
         context = np.resize(joined([candidates[name][rows] for name in names]), len(rows))
-        return float(_held_out_likelihood(value, size, context, owner[rows] % 2 == 0).mean())
+        return float(_held_out_likelihood(value, size, context, owner[rows]).mean())
 
     chosen: tuple[str, ...] = ()
     for _ in range(2 if len(np.unique(value)) > 2 * _SIZES else 0):

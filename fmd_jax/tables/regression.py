@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from fmd_jax.tables import rows
+from fmd_jax.tables import held_out, rows
 from fmd_jax.tables.rows import Past, Row, Vocabulary
 
 Index = Int[np.ndarray, " row"]
@@ -34,7 +34,9 @@ class Sample(NamedTuple):
 def features(vocabulary: Vocabulary, row: Row) -> Float[np.ndarray, "slot*feature row"]:
     """`rows.features`, flat and on the host."""
     code, interval = np.asarray(row.code), np.asarray(vocabulary.interval)
-    position = row.level * np.take_along_axis(interval, code, 1)
+    position = np.where(
+        np.take_along_axis(interval, code, 1), row.level, np.take_along_axis(np.asarray(vocabulary.score), code, 1)
+    )
     hot = code[:, None] == np.arange(interval.shape[1])[:, None]
     return np.concatenate([hot, position[:, None]], 1, dtype=np.float32).reshape(-1, code.shape[1])
 
@@ -43,8 +45,7 @@ def _helps(direction: np.ndarray, residual: np.ndarray, group: Index) -> bool:
     """Whether the slope from all other groups lowers a group's squared error, clearly and on the whole."""
     product, norm = np.bincount(group, direction * residual), np.bincount(group, direction**2)
     slope = (product.sum() - product) / np.maximum(norm.sum() - norm, 1e-9)
-    gain = (2 * slope * product - slope**2 * norm)[norm > 0]
-    return bool(gain.sum() > 1.5 * np.sqrt(len(gain)) * gain.std() + 1e-9)
+    return held_out.is_clear((2 * slope * product - slope**2 * norm)[norm > 0], errors=1.5, least=1e-9)
 
 
 def _select(

@@ -14,9 +14,9 @@ def _is_multiple(values: Values, step: float) -> np.ndarray:
 
 
 def steps_of(values: Values, step: float) -> tuple[float, ...]:
-    """`step` and the powers of ten whose multiples are far commoner than their neighbours, if there are any."""
+    """`step` and the powers of ten, and their halves, whose multiples are far commoner than their neighbours, if there are any."""
     steps, values = [step], np.abs(values[~np.isnan(values)])
-    for coarser in 10.0 ** np.arange(-2, 7) if step else ():
+    for coarser in np.outer(10.0 ** np.arange(-2, 7), [0.5, 1]).ravel() if step else ():
         among = values[_is_multiple(values, steps[-1]) & (values >= coarser)]
         hits, beside = (_is_multiple(among - shift, coarser).sum() for shift in (0, steps[-1]))
         if (

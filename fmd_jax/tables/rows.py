@@ -1,7 +1,7 @@
 """The law of one row, slot by slot: each slot depends on the context, its own past and the slots before it.
 
-A slot's choice is a code or, for a number, to repeat the last value. A number's position is logistic, and
-the network reweights its mass in each mode, so a smooth series crosses from mode to mode without a jump.
+A slot's choice is a code or, for a number, to repeat the last value. A number's position is a skewed logistic,
+and the network reweights its mass in each mode, so a smooth series crosses from mode to mode without a jump.
 A number may look back to its twin, the last row with the same labels, rather than to the last row of all.
 Arrays keep their rows last, so that the arithmetic runs along them.
 """
@@ -25,8 +25,12 @@ IMPOSSIBLE = -1e4
 FORBIDDEN = -40.0
 GUMBEL_TEMPERATURE = 0.2
 WORD = 32
+# A row is 0, 1, 2 to 3, 4 to 7 ... rows from the start of its sequence, and so from the end.
+PHASES = 8
 # Outputs besides the logits: stickiness, and a position's offset, three slopes and log scale.
 _EXTRA_OUTPUTS = 6
+# And in a shaped design: the skew, and the slope and curvature of the logits along the scores.
+_SHAPE_OUTPUTS = 3
 
 
 class Vocabulary(NamedTuple):
@@ -34,11 +38,12 @@ class Vocabulary(NamedTuple):
 
     `prior[k, past]` is a log probability, with k = K for a repeat. `clashes[a, slot, b]` marks codes that
     never share a row. `low` to `high` is a mode's interval; other codes that say something about the level of
-    a series have `measured` set, and that level in `centre`.
+    a series have `measured` set, and that level in `centre`. A number's codes have their order in `score`.
 
     A position is expected at a weighted sum, with a deviation `innovation`, both by whether the slot has a past:
     `links` weigh the features of earlier slots, `base` those of the parent, the last row's levels and 1, and
     `own` the slot's `history`. The codes times `salt` add up to a row's kind. A rule replaces what is `computed`.
+    `by_phase` adds to the prior.
     """
 
     prior: Float[Leaf, "slot choice past"]
@@ -56,6 +61,8 @@ class Vocabulary(NamedTuple):
     salt: Int[Leaf, " slot"]
     twinned: Bool[Leaf, " slot"]
     computed: Bool[Leaf, " slot"]
+    score: Float[Leaf, "slot code"]
+    by_phase: Float[Leaf, "slot code 2*phase"] | None = None
 
 
 class Row(NamedTuple):
@@ -83,6 +90,7 @@ class Weights(NamedTuple):
     """Each slot's effect on the slots after it, and its own bias and layers. `recall` shows it its twin.
 
     `thinning` takes mass from the modes far from the expected position, whose logistic tails are often too heavy.
+    It is None unless the design is shaped.
     """
 
     embedding: Float[Array, "slot width code+1"]
@@ -95,17 +103,21 @@ class Weights(NamedTuple):
 
 
 class Law(NamedTuple):
-    """Log probabilities of one slot's choices, and the logistic of its position."""
+    """Log probabilities of one slot's choices, and its position's law, if `_skewed` standard logistic."""
 
     log_choice: Float[Array, "choice row"]
     location: Float[Array, " row"]
     scale: Float[Array, " row"]
+    skew: Float[Array, " row"] | None = None
 
 
 def declare_weights(module: nn.Module, slots: int, codes: int, design: Design, child: bool) -> Weights:
     """The parameters of a row, as part of `module`. A slot may also favour the seasonal code, and used ones."""
     width, inner, twins, echoes = design.width, design.inner * child, design.twins and child, design.echoes and child
-    outputs, zeros = codes + 1 + _EXTRA_OUTPUTS + echoes + (design.habits and child), parameters.zeros
+    outputs, zeros = (
+        codes + 1 + _EXTRA_OUTPUTS + echoes + (design.habits and child) + _SHAPE_OUTPUTS * design.shaped,
+        parameters.zeros,
+    )
     return Weights(
         module.param("embedding", parameters.normal(0.2), (slots, width, codes + 1)),
         module.param("slot_embedding", parameters.normal(0.2), (slots, width, 1)),
@@ -113,7 +125,7 @@ def declare_weights(module: nn.Module, slots: int, codes: int, design: Design, c
         module.param("output_bias", zeros, (slots, outputs, 1)),
         module.param("inner", parameters.normal(width**-0.5), (slots, inner, width)) if inner else None,
         module.param("twin_embedding", parameters.normal(0.2), (slots, width, 2)) if twins else None,
-        module.param("thinning_bias", zeros, (slots,)) if design.thins else None,
+        module.param("thinning_bias", zeros, (slots,)) if design.shaped else None,
     )
 
 
@@ -127,6 +139,7 @@ def unlinked(slots: int, codes: int, parent_features: int) -> dict[str, np.ndarr
     return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()} | {
         "innovation": np.ones((slots, 2), np.float32),
         "salt": np.zeros(slots, np.int32),
+        "score": np.zeros((slots, codes), np.float32),
         "twinned": np.zeros(slots, bool),
         "computed": np.zeros(slots, bool),
     }
@@ -153,6 +166,11 @@ def from_bits(bits: UInt32[Leaf, "*slot word row"], count: int) -> Float[Array, 
     return flags.reshape(*bits.shape[:-2], -1, bits.shape[-1])[..., :count, :].astype(jnp.float32)
 
 
+def phases(number: Int[Leaf, " row"], left: Int[Leaf, " row"]) -> list[Any]:
+    """From the start and from the end, on the host or in a program."""
+    return [sum(1 * (count >= 2**power) for power in range(PHASES - 1)) for count in (number, left)]
+
+
 def one_hot(code: Int[Array, "*slot row"], count: int) -> Float[Array, "*slot count row"]:
     """Indicators, with the codes before the rows."""
     return (code[..., None, :] == jnp.arange(count)[:, None]).astype(jnp.float32)
@@ -164,8 +182,8 @@ def look_up(table: Array, code: Int[Array, "*slot row"]) -> Array:
 
 
 def features(vocabulary: Vocabulary, row: Row) -> Float[Array, "*slot code+1 row"]:
-    """Indicators of the codes, and the positions of numbers."""
-    position = row.level * look_up(vocabulary.interval, row.code)
+    """Indicators of the codes, and the positions of numbers or else the scores of their codes."""
+    position = jnp.where(look_up(vocabulary.interval, row.code), row.level, look_up(vocabulary.score, row.code))
     return jnp.concatenate([one_hot(row.code, vocabulary.interval.shape[-1]), position[..., None, :]], -2)
 
 
@@ -191,9 +209,15 @@ def _expected(vocabulary: Vocabulary, parent: Float[Array, "feature batch"], pas
     return inherited + base[..., count:-1] @ past.last.level + base[..., -1:]
 
 
+def _skewed(x: Array, skew: Array | None) -> Array:
+    """sinh(arcsinh(x) + arcsinh(skew)), which stretches one tail and squeezes the other (Jones and Pewsey 2009)."""
+    return x if skew is None else x * jnp.sqrt(1 + skew**2) + skew * jnp.sqrt(1 + x**2)
+
+
 def _log_mass(a: Array, b: Array) -> Array:
-    """log(sigmoid(b) - sigmoid(a)), accurate far into either tail."""
-    return jax.nn.log_sigmoid(b) + jax.nn.log_sigmoid(-a) + jnp.log(-jnp.expm1(jnp.minimum(a - b, -1e-6)))
+    """log(sigmoid(b) - sigmoid(a)), accurate far into either tail. On a CPU, log1p and expm1 are not vectorised."""
+    near = (1 - jnp.exp(jnp.minimum(a - b, -1e-5))) / ((1 + jnp.exp(-jnp.abs(a))) * (1 + jnp.exp(-jnp.abs(b))))
+    return jnp.minimum(b, 0) + jnp.minimum(-a, 0) + jnp.log(near)
 
 
 def _law(
@@ -202,26 +226,36 @@ def _law(
     hidden: Float[Array, "width row"],
     past: Past,
     expected: Float[Array, "2 row"],
+    phase: Float[Array, "2*phase row"] | None,
     penalty: Array | None,
     numeric: bool,
 ) -> Law:
     codes, started = len(vocabulary.interval), past.seen > 0
     if weights.recall is not None:
-        hidden += weights.recall @ jnp.stack([2.0 * started, past.last.level])
+        hidden += weights.recall[:, :1] * 2 * started + weights.recall[:, 1:] * past.last.level
     hidden = nn.silu(hidden + weights.bias)
-    outputs = weights.output[:, : len(hidden)] @ hidden + weights.output_bias
-    if weights.inner is not None:
-        outputs += weights.output[:, len(hidden) :] @ nn.silu(weights.inner @ hidden)
+    direct, deep = jnp.split(weights.output, [len(hidden)], 1)
+    if weights.inner is None:
+        outputs = direct @ hidden + weights.output_bias
+    else:  # One product for both. On a CPU a loop that overwrites its input, as silu would, is not vectorised.
+        outputs, inner = jnp.split(jnp.concatenate([direct, weights.inner]) @ hidden, [len(direct)])
+        outputs += deep @ nn.silu(inner) + weights.output_bias
     # Nothing is sliced, set or padded: on a CPU that keeps the loops around it from being vectorised.
     logits, *extras = jnp.split(outputs, list(range(codes + 1, len(outputs))))
     sticky, offset, *slopes, log_scale = (extra[0] for extra in extras[:_EXTRA_OUTPUTS])
     is_code, padded = np.arange(codes + 1)[:, None] < codes, np.eye(codes + 1, codes, dtype=np.float32)
+    skew = None
+    if weights.thinning is not None:
+        skew, score = 1.5 * jnp.tanh(extras.pop()[0]), (padded @ vocabulary.score)[:, None]
+        logits += extras.pop() * score + extras.pop() * score**2 / 2
     if past.used is not None:
         logits += 3 * extras.pop() * (padded @ from_bits(past.used, codes))
     for echo in extras[_EXTRA_OUTPUTS:]:
         logits += echo * one_hot(past.seasonal.code, codes + 1) * is_code
     was = one_hot(past.last.code, codes + 1)
     logits += vocabulary.prior @ was + sticky * was * is_code
+    if vocabulary.by_phase is not None:
+        logits += (padded @ vocabulary.by_phase) @ phase
     if penalty is not None:
         logits += padded @ penalty + ~is_code * (penalty * was[:codes]).sum(0)
     if not numeric:
@@ -237,20 +271,19 @@ def _law(
     )
     location = jnp.where(started, expected[1], expected[0]) + unit * pull
     scale = unit / LOGISTIC_SPREAD * jnp.exp(5 * jnp.tanh(log_scale / 5))
-    # The last code stands in for a repeat, so that no array of rows has to be padded.
-    choice = np.arange(codes + 1).clip(max=codes - 1)
-    low, high = ((jnp.asarray(edge)[choice, None] - location) / scale for edge in (vocabulary.low, vocabulary.high))
+    low, high = (_skewed((jnp.asarray(x)[:, None] - location) / scale, skew) for x in (vocabulary.low, vocabulary.high))
     mass = _log_mass(low, high)
     if weights.thinning is not None:
         mass -= weights.thinning * jnp.maximum(low, -high).clip(0, 5) ** 2
-    logits += jnp.where(jnp.asarray(vocabulary.interval)[choice, None] & is_code, mass, 0)
-    return Law(jax.nn.log_softmax(logits, 0), location, scale)
+    logits += padded @ jnp.where(jnp.asarray(vocabulary.interval)[:, None], mass, 0)
+    return Law(jax.nn.log_softmax(logits, 0), location, scale, skew)
 
 
 def _bounds(vocabulary: Vocabulary, law: Law, code: Array) -> tuple[Array, Array]:
-    return (look_up(vocabulary.low, code) - law.location) / law.scale, (
-        look_up(vocabulary.high, code) - law.location
-    ) / law.scale
+    low, high = (
+        _skewed((look_up(x, code) - law.location) / law.scale, law.skew) for x in (vocabulary.low, vocabulary.high)
+    )
+    return low, high
 
 
 def _position(vocabulary: Vocabulary, law: Law, code: Array, uniform: Array) -> Array:
@@ -260,7 +293,9 @@ def _position(vocabulary: Vocabulary, law: Law, code: Array, uniform: Array) -> 
     below = jnp.logaddexp(left + jax.nn.log_sigmoid(a), right + jax.nn.log_sigmoid(b))
     above = jnp.logaddexp(left + jax.nn.log_sigmoid(-a), right + jax.nn.log_sigmoid(-b))
     return jnp.clip(
-        law.location + law.scale * (below - above), look_up(vocabulary.low, code), look_up(vocabulary.high, code)
+        law.location + law.scale * _skewed(below - above, None if law.skew is None else -law.skew),
+        look_up(vocabulary.low, code),
+        look_up(vocabulary.high, code),
     )
 
 
@@ -275,11 +310,13 @@ def _log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, nume
     total = (law.log_choice * one_hot(choice, len(law.log_choice))).sum(0)
     if not numeric:
         return total
-    standard = (row.level - law.location) / law.scale
+    plain = (row.level - law.location) / law.scale
+    standard = _skewed(plain, law.skew)
     density = (
         jax.nn.log_sigmoid(standard)
         + jax.nn.log_sigmoid(-standard)
         - jnp.log(law.scale)
+        + jnp.log((1 + standard**2) / (1 + plain**2)) / 2
         - _log_mass(*_bounds(vocabulary, law, row.code))
     )
     # A position that a rule all but fixes would drown out the slots that are really drawn.
@@ -288,10 +325,11 @@ def _log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, nume
 
 
 class Setting(NamedTuple):
-    """What a row is drawn in: the network's `context`, and the features of the parent."""
+    """What a row is drawn in: the network's `context`, the features of the parent, and indicators of its `phases`."""
 
     context: Float[Array, "width row"]
     parent: Float[Array, "feature batch"]
+    phase: Float[Array, "2*phase row"] | None = None
 
 
 def whole(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row) -> Float[Array, "width row"]:
@@ -307,7 +345,7 @@ def laws(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row, p
         effects = jnp.concatenate([hidden, weights.embedding[:-1] @ seen[:-1]])
         hidden = jnp.tensordot(np.tri(len(seen), dtype=np.float32), effects, 1)
     expected = _expected(vocabulary, setting.parent, past) + jnp.tensordot(vocabulary.links, seen, ((0, 1), (0, 1)))
-    law = functools.partial(_law, penalty=None, numeric=numeric)
+    law = functools.partial(_law, phase=setting.phase, penalty=None, numeric=numeric)
     return jax.vmap(law)(vocabulary, weights, hidden, compared(vocabulary, past), expected)
 
 
@@ -350,6 +388,7 @@ def draw(
             hidden,
             past,
             expected[index],
+            setting.phase,
             penalty if slots > 1 or banned is not None else None,
             numeric,
         )

@@ -1,6 +1,7 @@
 """When a parent's rows fall. The generators count in steps: ticks of the clock or, for irregular events, days."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Timeline:
     `start` counts from the parent's column `anchor` or, if `from_end`, back from the latest possible step.
     With a `first_day`, steps are days, `gap` counts blocks of them, `hour` is the time of day if there is one,
     and `weekdays` are log rates. If `open_ended`, an empty gap ends a sequence, and `count` only sets its pace.
+    Otherwise a sequence that the end of the period cuts off may have a `pace`, in steps a row, which gives its count.
     """
 
     clock: Clock
@@ -46,6 +48,12 @@ class Timeline:
     hour: Column | None = None
     distinct: bool = False
     weekdays: tuple[float, ...] = ()
+    pace: Column | None = None
+
+    @property
+    def parent_columns(self) -> tuple[Column, ...]:
+        """What a parent draws of it, in order."""
+        return (*filter(None, [self.pace]), self.count, self.start)
 
     def moved(self, other: Clock, last: int) -> "Timeline":
         """For the period of another clock, up to its tick `last`."""
@@ -101,6 +109,10 @@ class Timeline:
                 high = np.fmin(high, self.step_at(grid, rule.high, -1))
         return low, high
 
+    def ends(self, grid: Grid, wanted: tuple[rules.Rule, ...]) -> Values:
+        """The last step that is open to each parent."""
+        return np.minimum(self.window(grid, wanted)[1], self.last)
+
     def has_free_lengths(self, wanted: tuple[rules.Rule, ...]) -> bool:
         """Whether a parent may have a few rows more or less than it drew."""
         return self.count.varies_freely and not any(isinstance(r, rules.Total) and r.how == "count" for r in wanted)
@@ -128,9 +140,32 @@ class Timeline:
     def starts(self, grid: Grid, drawn: Values, lengths: PerParent, earliest: Values) -> PerParent:
         """The inverse of `start_values`. A start outside the period is mirrored into it, so that none pile up."""
         latest = np.maximum(self.latest_start(lengths), 0)
-        steps = np.abs(latest - drawn if self.from_end else drawn + self.origins(grid))
-        steps = np.minimum(steps, 2 * latest - steps).clip(0)
+        steps = latest - drawn if self.from_end else drawn + self.origins(grid)
+        steps = np.maximum(steps, -1 - steps)
+        steps = np.minimum(steps, 2 * latest + 1 - steps).clip(0)
         return self.opened(np.maximum(steps, earliest).astype(np.int64))
+
+    def paces(self, grid: Grid, steps: Index, wanted: tuple[rules.Rule, ...]) -> Values:
+        """What `pace` holds for each parent: NaN unless its next row would have been due after the end."""
+        first, final, ends = grid.summary(steps, "first"), grid.summary(steps, "last"), self.ends(grid, wanted)
+        is_cut_off = ends - final < np.maximum((final - first) / np.maximum(grid.lengths - 1, 1), 1)
+        return np.where(is_cut_off, (np.maximum(ends, final) - first + 1) / np.maximum(grid.lengths, 1), np.nan)
+
+    def parent_values(self, grid: Grid, steps: Index, wanted: tuple[rules.Rule, ...]) -> list[Values]:
+        """What the `parent_columns` hold. A parent with a pace borrows the count of one that stopped by itself."""
+        counts, starts = grid.lengths.copy(), self.start_values(grid, steps)
+        if not self.pace:
+            return [counts, starts]
+        paces = self.paces(grid, steps, wanted)
+        if len(stopped := counts[np.isnan(paces) & (counts > 0)]):
+            counts[~np.isnan(paces)] = np.random.default_rng(0).choice(stopped, (~np.isnan(paces)).sum())
+        return [paces, counts, starts]
+
+    def lengths(self, counts: PerParent, paces: Values, starts: PerParent, ends: Values) -> PerParent:
+        """The inverse of `paces`. The drawn `counts` stand where there is none, or it would give too many rows."""
+        room = np.maximum(ends - starts, 0)
+        paced = np.rint((room + 1) / paces).clip(1, room // self.least_gap + 1 if self.least_gap else None)
+        return np.where((paced <= self.count.span[1]) & (counts > 0), paced, counts).astype(np.int64)
 
     def opened(self, steps: Index) -> Index:
         """The next step that is not on a weekday without real rows."""
@@ -148,7 +183,7 @@ class Timeline:
 def from_json(stored: dict[str, Any]) -> Timeline:
     """The inverse of `dataclasses.asdict`."""
     hidden: Any = {
-        name: columns.from_json(stored[name]) for name in ("count", "start", "gap", "hour") if stored.get(name)
+        name: columns.from_json(stored[name]) for name in ("count", "start", "gap", "hour", "pace") if stored.get(name)
     }
     return Timeline(**frozen(stored) | hidden | {"clock": clock.from_json(stored["clock"])})
 
@@ -224,6 +259,19 @@ def _anchored(timeline: Timeline, grid: Grid, steps: Index) -> Timeline:
     return columns.least_spread({each: each.start_values(grid, steps) for each in (timeline, *candidates)})
 
 
+def _paced(
+    timeline: Timeline, grid: Grid, paces: Values, wanted: tuple[rules.Rule, ...], encoded: Callable[..., Column]
+) -> Timeline:
+    """With a pace, if that tells more about the sequences that are cut off than their count does."""
+    cut = ~np.isnan(paces)
+    if timeline.open_ended or timeline.from_end or not (cut.any() and timeline.has_free_lengths(wanted)):
+        return timeline
+    if columns.least_spread({"count": np.log(grid.lengths[cut]), "pace": np.log(paces[cut])}) == "count":
+        return timeline
+    pace = encoded("pace", paces, np.arange(grid.parents))
+    return dataclasses.replace(timeline, pace=pace if pace.radices else None)
+
+
 def fit(tables: Linked, grid: Grid, wanted: tuple[rules.Rule, ...], last: int, options: Options) -> Timeline:
     """For tables that are `in_shared_period` up to the tick `last`, and are shown by `grid`."""
 
@@ -248,8 +296,7 @@ def fit(tables: Linked, grid: Grid, wanted: tuple[rules.Rule, ...], last: int, o
         )
     steps = timeline.steps(tables.ticks)
     if gap.radices:
-        ends = np.minimum(timeline.window(grid, wanted)[1], timeline.last)
-        open_ended = timeline.has_free_lengths(wanted) and _runs_to_the_end(grid, steps, ends)
+        open_ended = timeline.has_free_lengths(wanted) and _runs_to_the_end(grid, steps, timeline.ends(grid, wanted))
         timeline = dataclasses.replace(timeline, open_ended=open_ended)
         used = followed | open_ended
         gap = hidden("gap", timeline.gap_values(steps, owner)[used], owner[used]).with_a_slot()
@@ -258,4 +305,5 @@ def fit(tables: Linked, grid: Grid, wanted: tuple[rules.Rule, ...], last: int, o
     ]
     timeline = _anchored(dataclasses.replace(timeline, gap=gap, from_end=variety[1] < variety[0]), grid, steps)
     start = hidden("start", timeline.start_values(grid, steps), owner[first_rows(grid.lengths)])
-    return dataclasses.replace(timeline, start=start)
+    timeline = dataclasses.replace(timeline, start=start)
+    return _paced(timeline, grid, timeline.paces(grid, steps, wanted), wanted, hidden)

@@ -26,6 +26,8 @@ from fmd_jax.training.parameters import Params
 from fmd_jax.training.updates import Losses, Optimiser, Rates, State
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
+# Reviews rest on little data, and may not push a weight further than this factor from where it began.
+MOST_STEERING = 8.0
 History = list[dict[str, float]]
 
 
@@ -55,6 +57,7 @@ class Review(NamedTuple):
 
     For each top-level part of the parameters, the latest version whose score is within `tolerance` of the
     lowest is kept. Without scores it is rejected, and `objection` says why. `figures` go into the history.
+    From here on, the named weights of the rates are `steered` by a further factor.
     """
 
     scores: dict[str, float]
@@ -62,6 +65,7 @@ class Review(NamedTuple):
     stop: bool = False
     tolerance: float = 0.0
     objection: str = ""
+    steered: dict[str, float] | None = None
 
 
 class Until(NamedTuple):
@@ -93,6 +97,7 @@ class _Progress:
     stopped: bool = False
     accepted: bool = False
     objection: str = ""
+    factors: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def record(self, step: int, losses: dict[str, float], verdict: Review, patience: float) -> list[str]:
         """Enter a review; return the parts that it makes the best so far."""
@@ -102,6 +107,8 @@ class _Progress:
         self.history.append({"step": step, **losses, **verdict.figures})
         self.stopped = step > 0 and (verdict.stop or step - self.improved_at >= patience)
         self.accepted, self.objection = self.accepted or (step > 0 and not verdict.objection), verdict.objection
+        for name, factor in (verdict.steered or {}).items():
+            self.factors[name] = min(max(factor * self.factors.get(name, 1), 1 / MOST_STEERING), MOST_STEERING)
         return better
 
 
@@ -240,6 +247,7 @@ def train(
             end = hold if hold > progress.rounds else total
             bar.total = None if end < total else total * per_round
             weights = rates.weights | (until.weights if until and progress.held else {})
+            weights |= {name: factor * weights[name] for name, factor in progress.factors.items()}
             now = rates._replace(steps=total * per_round, hold=hold * per_round, weights=weights)
             # Reviews are dense at first, when tiny data sets are already learnt by heart.
             count = min(max(min(progress.rounds // 4, total // 16), fewest), end - progress.rounds)

@@ -14,6 +14,9 @@ from fmd_jax.training.parameters import Params
 
 Losses = dict[str, Float[Array, ""]]
 Optimiser: TypeAlias = optax.GradientTransformation
+Groups = tuple[tuple[str, tuple[str, ...]], ...]
+# Of a parameter, in one update.
+MOST_FORGOTTEN = 0.2
 
 
 class State(NamedTuple):
@@ -34,6 +37,7 @@ class Rates(NamedTuple):
 
     The learning rate warms up over `warmup` updates, stays until `hold`, then falls along a cosine to `final` times
     itself at `steps`. `weights` holds a factor for each named loss, 1 unless given; the critic's is "adversarial".
+    It also holds the decays of `forgetting`.
     """
 
     learning_rate: float
@@ -66,14 +70,22 @@ def adam(b1: float = 0.9, b2: float = 0.99, clip: float = 1.0) -> Optimiser:
     return optax.GradientTransformationExtraArgs(direction.init, update)  # type: ignore[arg-type]
 
 
-@functools.cache
-def forgetting(decays: tuple[tuple[str, float], ...]) -> Optimiser:
-    """Shrinks the weights by the `rate` times the decay of their innermost name that has one. Biases are spared."""
+def group_of(groups: Groups, path: jax.tree_util.KeyPath) -> str:
+    """The group that has the innermost name on a parameter's path. Biases belong to none."""
+    found = [group for step in path for group, names in groups if step.key in names]
+    return "" if "bias" in path[-1].key else found[-1]
 
-    def update(updates: Any, state: Any, params: Any = None, *, rate: ArrayLike, **_: Any) -> tuple[Any, Any]:
+
+@functools.cache
+def forgetting(groups: Groups) -> Optimiser:
+    """Shrinks each parameter by the `rate` times the decay that the `weights` of the rates have for its group."""
+
+    def update(
+        updates: Any, state: Any, params: Any = None, *, rate: Array, weights: Losses, **_: Any
+    ) -> tuple[Any, Any]:
         def shrunk(path: Any, change: Array, weight: Array) -> Array:
-            decay = [value for step in path for name, value in decays if name == step.key][-1]
-            return change - rate * decay * ("bias" not in path[-1].key) * weight
+            group = group_of(groups, path)
+            return change - jnp.minimum(rate * weights[group], MOST_FORGOTTEN) * weight if group else change
 
         return jax.tree.map_with_path(shrunk, updates, params), state
 
@@ -105,7 +117,7 @@ def descend(state: State, gradient: Params, rates: Rates, name: str, optimiser: 
     """Apply a gradient to the generator, with the optimiser state called `name`."""
     step = jnp.asarray(state.step) + 1
     updates, moments = optax.with_extra_args_support(optimiser).update(
-        gradient, state.moments[name], state.generator, rate=rates.at(step)
+        gradient, state.moments[name], state.generator, rate=rates.at(step), weights=rates.weights
     )
     generator: Any = optax.apply_updates(state.generator, updates)
     # A short memory at first, so that early averages are not mostly the starting point.

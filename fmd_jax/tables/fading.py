@@ -1,0 +1,60 @@
+"""How fast weights fade. Held-out likelihood sets that for each group of layers, as training goes on.
+
+If held-out rows would be likelier with a group's weights a little smaller, it has learnt by heart and fades faster;
+if not, slower. So a parent or a date keeps as much influence as new parents bear out.
+"""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from fmd_jax.tables.losses import Tally
+from fmd_jax.training import updates
+from fmd_jax.training.parameters import Params
+
+# Each group is the layers of these names, less those of a group further in. The first is the parent generator.
+GROUPS = (
+    ("fading of parents", ("parent",)),
+    ("fading of rows", ("child",)),
+    ("fading of the parent's effect", ("parent_in", "parent_out")),
+    ("fading of dates", ("stamps",)),
+)
+# The share of itself that a weight loses in a pass over the data, at the full learning rate, to begin with.
+FIRST_FADING = 0.1
+TRIED_SCALE = 0.99
+FASTER, SLOWER = 2.0, 0.6
+Tallies = dict[str, Tally]
+
+
+def first_decays(passes: dict[str, float], learning_rate: float) -> dict[str, float]:
+    """By group, if an update sees so many `passes` over the data of the "parent" and of the "child" generator."""
+    parts = ["parent", *["child"] * (len(GROUPS) - 1)]
+    return {
+        group: FIRST_FADING * min(passes[part], 1) / learning_rate
+        for (group, _), part in zip(GROUPS, parts, strict=True)
+    }
+
+
+def optimiser() -> updates.Optimiser:
+    """Takes each group's decay from the weights of the rates."""
+    return updates.forgetting(GROUPS)
+
+
+def _scaled(params: Params, groups: tuple[str, ...]) -> Params:
+    def scaled(path: jax.tree_util.KeyPath, x: np.ndarray) -> np.ndarray:
+        return x * np.float32(TRIED_SCALE) if updates.group_of(GROUPS, path) in groups else x
+
+    return jax.tree.map_with_path(scaled, params)
+
+
+def steering(params: Params, before: Tallies, tallies_of: Callable[[Params], Tallies]) -> dict[str, float]:
+    """The factor for each group's decay, from tallies of the same held-out rows `before` and after a trial."""
+    (parents, _), *others = GROUPS
+    factors = {}
+    for group in (group for group, layers in others if layers[0] in ("child", *params["child"])):
+        # The generators share no weights, so one trial serves both.
+        after = tallies_of(_scaled(params, (parents, group)))
+        for name, part in ((parents, "parent"), (group, "child")):
+            factors[name] = FASTER if after[part].likelihood > before[part].likelihood else SLOWER
+    return factors
