@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fmd_jax
 from fmd_jax import InputError
 from fmd_jax.data import series_set
-from fmd_jax.series import texture, units
+from fmd_jax.series import noise, texture, units
 
 
 def bars(steps=1500, seed=0):
@@ -21,6 +21,14 @@ def bars(steps=1500, seed=0):
 @pytest.fixture(scope="module")
 def model():
     return fmd_jax.fit_series(bars(), steps=600, config={"data.cut": 16, "data.stride": 1})
+
+
+def test_calibrated_noise_gives_a_gaussian_the_datas_level_and_spread():
+    made, real = np.random.default_rng(0).normal(size=(2, 20_000, 16, 2))
+    real = real * [1.05, 3] + np.outer(np.arange(16) == 0, [0.06, 0])
+    found = noise.calibrated(real, made)
+    assert_allclose([found.shift[0], *found.gain], [0.06, 1.05, np.exp(noise.MOST_CORRECTION)], atol=0.02)
+    assert_allclose(found.of(made)[..., 0].mean(0), real[..., 0].mean(0), atol=0.04)
 
 
 def test_windows_overlap_and_take_the_label_of_most_steps(tmp_path):

@@ -13,8 +13,9 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from fmd_jax import InputError, config, infer_schema, read_table
 from fmd_jax.data import table_files
 from fmd_jax.schema import clock, description, relational, table_schema
-from fmd_jax.tables import columns, drawing, encoding_fit, numeric, price_lists, rhythms, roundness
+from fmd_jax.tables import columns, counting, drawing, encoding_fit, numeric, price_lists, rhythms, roundness
 from fmd_jax.tables import encoding as encodings
+from fmd_jax.tables.categorical import Categorical
 from fmd_jax.tables.rows import Row
 
 RNG = np.random.default_rng(0)
@@ -336,6 +337,22 @@ def test_a_date_counts_only_if_it_foretells_other_parents(seed):
     assert not rhythms.move_by_date(Row(np.digitize(levels, [0]), levels), ticks, owner)
     levels[-1] += 0.5 * rng.normal(size=100)[ticks]
     assert rhythms.move_by_date(Row(np.digitize(levels, [0]), levels), ticks, owner)
+
+
+def test_a_closing_code_leans_to_the_end_and_noise_leans_nowhere():
+    owner, number = np.divmod(np.arange(30 * 100), 100)
+    codes = RNG.integers(3, size=(2, 3000))
+    codes[0, (number == 99) & (owner < 15)] = 3
+    column = columns.Column("c", "str", Categorical(tuple("abcd")))
+    vocabulary = counting.vocabulary((column,) * 2, columns.Slots(codes, 0.0 * codes), owner * 100, True)
+    found = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, number, 99 - number).reshape(2, 4, 2, -1)
+    assert found[0, 3, 1, 0] > 3 > -2 > found[0, 3, 1, -1]
+    assert not found[1].any()
+
+
+def test_weights_in_fives_are_round():
+    values = np.where(RNG.random(2000) < 0.6, 5 * RNG.integers(30, 50, 2000), RNG.integers(150, 250, 2000)) * 1.0
+    assert roundness.steps_of(values, 1.0) == (1, 5)
 
 
 @pytest.mark.parametrize("seed", range(3))

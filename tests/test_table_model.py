@@ -143,8 +143,8 @@ def test_a_numbers_density_sums_to_one_and_draws_follow_it():
     weights = rows.Weights(
         jnp.zeros((1, 1, size + 1)),
         jnp.zeros((1, 1, 1)),
-        jnp.zeros((1, size + 7, 1)),
-        0.7 * jax.random.normal(jax.random.key(0), (1, size + 7, 1)),
+        jnp.zeros((1, size + 10, 1)),
+        0.7 * jax.random.normal(jax.random.key(0), (1, size + 10, 1)),
         None,
         None,
         jnp.full(1, 0.3),
@@ -156,6 +156,7 @@ def test_a_numbers_density_sums_to_one_and_draws_follow_it():
     )
     row = rows.Row(jnp.array(np.searchsorted(edges[1:-1], grid))[None], jnp.array(grid)[None])
     law = rows.laws(vocabulary, weights, context, row, past, True)
+    assert abs(law.skew[0, 0]) > 0.2
     masses = np.exp(rows.log_likelihood(vocabulary, law, row, past, True)[0]) * (grid[1] - grid[0])
     assert masses.sum() + np.exp(law.log_choice[0, size - 1, 0]) == pytest.approx(1, abs=5e-3)
     drawn, *_ = jax.jit(rows.draw, static_argnums=5)(
@@ -172,6 +173,24 @@ def test_chains_follow_their_parents():
     assert moves.max() == 1
     assert np.abs(moves.mean(1) - parent["alpha"]).mean() / chance == pytest.approx(1, abs=0.15)
     assert_allclose(np.sort(parent["alpha"]), np.linspace(0.5, 1, 1000), atol=0.05)
+
+
+def test_subscribers_run_to_the_end_of_the_period_and_leave_in_their_last_row():
+    rng = np.random.default_rng(0)
+    start, wanted = rng.integers(60, size=800), rng.geometric(0.06, 800)
+    count = np.minimum(wanted, 60 - start)
+    child = pd.DataFrame({"id": np.arange(800).repeat(count)})
+    number = child.groupby("id").cumcount()
+    child = child.assign(month=start.repeat(count) + number, plan=rng.choice(["a", "b"], len(child)))
+    child.loc[number == wanted.repeat(count) - 1, "plan"] = "left"
+    parent = pd.DataFrame({"id": range(800), "born": start - rng.integers(2, size=800)})
+    model = fmd_jax.fit_tables(parent, child, key="id", time="month")
+    new = model.sample(4000)[1]
+    assert model.encoding.timeline.pace and new["month"].max() == 59
+    assert (new["month"] == 59).mean() == pytest.approx((child["month"] == 59).mean(), rel=0.12)
+    last = ~new["id"].duplicated(keep="last")
+    assert (new["plan"][~last] == "left").mean() < 0.002
+    assert (new["plan"][last & (new["month"] < 59)] == "left").mean() > 0.95
 
 
 @pytest.mark.parametrize("kind", ["envelope", "power"])

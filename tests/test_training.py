@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fmd_jax
 from fmd_jax.data.simulated import simulate
+from fmd_jax.tables import fading
+from fmd_jax.tables.losses import Tally
 from fmd_jax.training import devices, loop, parameters, updates, wgan
 
 RATES = wgan.Rates(0.05, 0.05, {"adversarial": 1.0}, steps=400, final=0.01)
@@ -46,6 +48,30 @@ def test_each_phase_has_its_own_optimiser_and_state():
     assert_allclose(params["shift"], -(1 + 1.5 + 1.75 + 1.875) - 10 * (1 + 1.5))
     with pytest.raises(fmd_jax.InputError, match="every phase"):
         loop.train([phases[0]._replace(repeats=0)], START[0], {}, np.zeros(3), RATES, seed=0)
+
+
+def test_reviews_steer_a_weight_within_bounds():
+    def pull(data, params, batch):
+        return {"pull": params["shift"].sum()}
+
+    def review(params):
+        return loop.keep_latest(params)._replace(steered={"pull": 2.0})
+
+    phases, rates = [loop.Phase("a", draw, pull, optax.sgd(1.0), 32, 4)], RATES._replace(steps=160, weights={"pull": 1})
+    params, _ = loop.train(phases, START[0], {}, np.zeros(3), rates, review, seed=0)
+    assert_allclose(params["shift"], -32 * (2 + 4 + 8 + 8 + 8))
+
+
+def test_only_weights_that_held_out_rows_want_smaller_fade_faster():
+    params = {"parent": {"output": 1.0}, "child": {"output": 1.0, "stamps": 1.0, "parent_in": {"kernel": 1.0}}}
+    best = {"parent": {"output": 0.5}, "child": {"output": 1.2, "stamps": 0.0, "parent_in": {"kernel": 1.0}}}
+
+    def tallies(tried):
+        errors = jax.tree.map(lambda x, y: (x - y) ** 2, tried, best)
+        return {part: Tally(-sum(jax.tree.leaves(error)), 1, 0, 0) for part, error in errors.items()}
+
+    factors = fading.steering(params, tallies(params), tallies)
+    assert {name for name, factor in factors.items() if factor > 1} == {"fading of parents", "fading of dates"}
 
 
 def test_the_rate_warms_up_and_falls_along_a_cosine():

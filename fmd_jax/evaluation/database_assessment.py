@@ -15,7 +15,7 @@ from fmd_jax.schema import families, relatives, table_schema
 from fmd_jax.schema.database_schema import Described
 from fmd_jax.schema.description import Schema
 from fmd_jax.schema.grid import Field
-from fmd_jax.schema.links import DANGLING, Frames, Link
+from fmd_jax.schema.links import DANGLING, Frames, Link, pointing_to
 
 if TYPE_CHECKING:
     from fmd_jax.evaluation.figures import Section
@@ -39,7 +39,7 @@ def target_of(real: Described, target: str) -> dict[str, str]:
 def _children(link: Link, frames: Frames) -> tuple[Side, float]:
     """The rows that point to each of the target's, and the share that point to none."""
     rows, count = link.rows(frames), len(frames[link.target])
-    counts = np.bincount(rows[rows >= 0], minlength=count) * 1.0
+    counts = pointing_to(rows, count) * 1.0
     return Side(counts, np.arange(count)), float(np.mean(rows == DANGLING)) if len(rows) else 0.0
 
 

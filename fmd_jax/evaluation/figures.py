@@ -217,12 +217,12 @@ def curve(axes: Axes, history: list[dict[str, float]], name: str) -> None:
     )
 
 
-def training_curves(history: list[dict[str, float]]) -> Section:
+def training_curves(history: list[dict[str, float]], title: str = "Training") -> Section:
     """One figure for each loss and each figure of the reviews."""
     text = (
         "Losses are means since the previous point. The model kept is the best checkpoint, which need not be the last."
     )
-    section = Section("Training", [text], [])
+    section = Section(title, [text], [])
     for name in [name for name in history[-1] if name not in ("step", "penalty", "adversarial")]:
         with section.figure(name.replace("_", " "), "step") as axes:
             curve(axes, history, name)

@@ -35,13 +35,10 @@ class Job:
 
             database_assessment.target_of(self.data, data.target)
 
-    def sample_files(self, path: Path) -> list[pd.DataFrame]:
-        """What the samples at `path` hold."""
-        return list(self.read_samples(path).values())
-
-    def read_samples(self, path: Path) -> Frames:
-        """Generated tables, from a folder or an SQLite file."""
-        return database_schema.tables_like(self.data, path, self.config.data)
+    def read_samples(self, path: Path) -> tuple[Frames, list[pd.DataFrame]]:
+        """Generated tables, from a folder or an SQLite file, and what a run's record knows them by."""
+        tables = database_schema.tables_like(self.data, path, self.config.data)
+        return tables, list(tables.values())
 
     def fit(self, checkpoints: Path | None = None, scored: bool = False) -> DatabaseModel:
         """A model that remembers the source's formats or declarations."""
@@ -50,10 +47,12 @@ class Job:
         return fit(self.data, self.config, Choices(), checkpoints)
 
     def assess(self, samples: Frames, model: DatabaseModel | None) -> tuple["Assessment", list["Section"]]:
-        """The verdicts; no figure needs the model."""
-        from fmd_jax.evaluation import database_assessment
+        """The verdicts, and how each table's model trained."""
+        from fmd_jax.evaluation import database_assessment, figures
 
-        return database_assessment.assess(self.data, samples, self.test, self.config.data), []
+        parts = zip(self.data.families, model.models, strict=True) if model else ()
+        curves = [figures.training_curves(part.notes["history"], f"Training of {table}") for table, part in parts]
+        return database_assessment.assess(self.data, samples, self.test, self.config.data), curves
 
 
 def samples_path(model: DatabaseModel, workdir: Path) -> Path:

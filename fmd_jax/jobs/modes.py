@@ -22,10 +22,9 @@ def side(config: ConfigDict) -> Any:
 
 def assess(job: Any, samples: Any, model: Any, folder: Path) -> str:
     """Write the metrics, the verdicts and the report."""
-    from fmd_jax.evaluation import figures, page
+    from fmd_jax.evaluation import page
 
     found, more = job.assess(samples, model)
-    more += [figures.training_curves(model.notes["history"])] if model and "history" in model.notes else []
     outputs.write_texts(folder, page.texts(job.name, found, more))
     rows = [("", *next(iter(found.metrics.values())))]
     rows += [
@@ -126,8 +125,8 @@ def evaluate(config: ConfigDict, samples: Path | None, workdir: Path | None = No
     if samples is None:
         raise InputError("give --samples, the file or folder to score")
     job = side(config).Job(config)
-    generated = job.read_samples(samples)
-    record = workdirs.describe(config, [*job.inputs, *job.sample_files(samples)])
+    generated, inputs = job.read_samples(samples)
+    record = workdirs.describe(config, [*job.inputs, *inputs])
     folder = workdir or workdirs.default_path(f"{job.name}-evaluation", record)
     if (folder / "model").exists():
         folder /= workdirs.default_path("evaluation", record).name

@@ -44,18 +44,14 @@ class Job:
         if not data.train and self.train.values.shape[2] == 1:
             self.data = self.data._replace(layout=series_files.UCR_LAYOUT)
 
-    def sample_files(self, path: Path) -> list[Path]:
-        """The files that hold the samples at `path`."""
-        return [path]
-
     def _read(self, path: Path, options: series_options.Options) -> SeriesSet:
         series = series_files.read(path, options.reading_like(self.schema)).series
         series_set.check_comparable(self.train, series, str(path))
         return series
 
-    def read_samples(self, path: Path) -> SeriesSet:
-        """Generated series, which must be comparable with the training set."""
-        return self._read(path, series_options.of(self.config.data).uncut())
+    def read_samples(self, path: Path) -> tuple[SeriesSet, list[Path]]:
+        """Generated series, which must be comparable with the training set, and what a run's record knows them by."""
+        return self._read(path, series_options.of(self.config.data).uncut()), [path]
 
     def fit(self, checkpoints: Path | None = None, scored: bool = False) -> SeriesModel:
         """A model that remembers the input's format. If it will be `scored`, the references are scored meanwhile."""
@@ -78,7 +74,7 @@ class Job:
 
     def assess(self, samples: SeriesSet, model: SeriesModel | None) -> tuple["Assessment", list["Section"]]:
         """The verdicts, and the figures that need the model."""
-        from fmd_jax.evaluation import series_assessment, series_figures
+        from fmd_jax.evaluation import figures, series_assessment, series_figures
 
         found = series_assessment.assess(self._scorer, self.schema, samples)
         if model is None:
@@ -89,7 +85,8 @@ class Job:
         steps = min(self.train.values.shape[1], samples.values.shape[1])
         real, ours = (model.state_paths(side.values[:, :steps], side.targets) for side in some)
         states, windowing = model.process.states, model.design.windowing
-        return found, [series_figures.states(real, ours, steps, states.power(windowing), states.chain.pooled)]
+        shown = series_figures.states(real, ours, steps, states.power(windowing), states.chain.pooled)
+        return found, [shown, figures.training_curves(model.notes["history"])]
 
 
 def _layout(model: SeriesModel) -> series_files.Layout:

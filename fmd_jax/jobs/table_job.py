@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 _PLAIN = Format(".csv", ",")
 
 
+def _files(path: Path) -> list[Path]:
+    return [Path(file) for file in table_schema.pair(path) if file]
+
+
 class Job:
     """The data that a config names, read and described."""
 
@@ -51,15 +55,11 @@ class Job:
             ]
             names.find_column(dict.fromkeys(known), data.target, "the data, without its ids,", "config.data.target")
         self.test = table_schema.linked_like(self.data, data.test, data) if data.test else None
-        self.inputs += self.sample_files(Path(data.test).expanduser()) if data.test else []
+        self.inputs += _files(Path(data.test).expanduser()) if data.test else []
 
-    def sample_files(self, path: Path) -> list[Path]:
-        """The files that hold the samples at `path`."""
-        return [Path(file) for file in table_schema.pair(path) if file]
-
-    def read_samples(self, path: Path) -> Linked:
-        """Generated tables, from a folder or one flat file."""
-        return table_schema.linked_like(self.data, path, self.config.data)
+    def read_samples(self, path: Path) -> tuple[Linked, list[Path]]:
+        """Generated tables, from a folder or one flat file, and what a run's record knows them by."""
+        return table_schema.linked_like(self.data, path, self.config.data), _files(path)
 
     def fit(self, checkpoints: Path | None = None, scored: bool = False) -> TableModel:
         """A model that remembers the input's format."""
@@ -77,13 +77,13 @@ class Job:
         return np.asarray(jax.jit(spectral.chains.analytic_envelope)(row, spectral.frequencies(steps))).mean(0)
 
     def assess(self, samples: Linked, model: TableModel | None) -> tuple["Assessment", list["Section"]]:
-        """The verdicts; no figure needs the model."""
-        from fmd_jax.evaluation import table_assessment
+        """The verdicts, and how the model trained."""
+        from fmd_jax.evaluation import figures, table_assessment
 
         data = self.config.data
         return table_assessment.assess(
             self.tables, self.schema, samples, self.test, data.min_parents, data.target, self.analytic_envelope
-        ), []
+        ), [figures.training_curves(model.notes["history"])] if model else []
 
 
 def samples_path(model: TableModel, workdir: Path) -> Path:

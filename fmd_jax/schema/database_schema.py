@@ -114,7 +114,7 @@ def _mark_keys(step: Step, frame: pd.DataFrame, columns: dict[Any, Column], data
     """A key of one column gets new ids, unless it is a date. In a root, so does part of a composite one."""
     for unique in step.uniques:
         own = [name for name in unique if columns[name].role != "link"]
-        if len(unique) == 1 and own and not dates.read(frame[own[0]].dropna()[:50], "", "dmy"):
+        if len(unique) == 1 and own and not dates.looks_dated(frame[own[0]]):
             columns[own[0]].role, columns[own[0]].type = "key", "id"
         elif len(unique) > 1 and own and not step.place.parent:
             kinds = table_schema.key_types(frame[own], data.min_parents) if len(own) == len(unique) else ["id"]

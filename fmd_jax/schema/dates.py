@@ -266,3 +266,8 @@ def read(
     if kind == "date" or (kind == "datetime" and not column.dropna().iloc[0].tzinfo):
         return _nanoseconds(pd.to_datetime(column), place), Spelling("date" if kind == "date" else "datetime64[ns]")
     return _read_text(column, place, order, form, required, like)
+
+
+def looks_dated(column: pd.Series) -> bool:
+    """By its first values, in any order of day and month."""
+    return read(column.dropna()[:50], "", "dmy") is not None

@@ -12,7 +12,7 @@ import pandas as pd
 from fmd_jax.schema import dates, relational
 from fmd_jax.schema.description import Column, Schema
 from fmd_jax.schema.grid import Values
-from fmd_jax.schema.links import EMPTY, Link
+from fmd_jax.schema.links import Link, pointing_to
 from fmd_jax.schema.relational import Linked
 from fmd_jax.schema.relatives import Relatives, label_places, taken, through
 from fmd_jax.schema.steps import Choice, Fact, Labels, Step
@@ -47,7 +47,7 @@ def trait_values(relatives: Relatives, link: Link, name: Any, labels: Labels) ->
 
 
 def _popularity(relatives: Relatives, link: Link) -> np.ndarray:
-    return np.bincount(relatives.chosen[link] + 1, minlength=len(relatives.frames[link.target]) + 1)[1:]
+    return pointing_to(relatives.chosen[link], len(relatives.frames[link.target]))
 
 
 def _ranks(values: Values, rows: relational.Index) -> pd.Series:
@@ -134,7 +134,7 @@ def family(relatives: Relatives, table: str) -> tuple[Linked, Schema]:
     """A table under its parent. A root without children gets one blank row for each of its own."""
     step, (above, key) = relatives.steps[table], _parent_columns(relatives, table)
     parents = relatives.parents.get(table, np.arange(len(relatives.frames[table])))
-    below = {name: (taken(above[name][0], np.maximum(parents, EMPTY)), above[name][1]) for name in key}
+    below = {name: (taken(above[name][0], parents), above[name][1]) for name in key}
     below |= drawn_columns(relatives, table) if step.place.parent else {}
     time = PLACE if step.time is None else step.time
     if step.time is None:

@@ -51,7 +51,7 @@ def _keys(frames: Frames) -> Iterator[_Key]:
             if (named or not i) and _may_be_key(column) and column.nunique() >= (1 - STRAY_SHARE) * max(len(column), 1):
                 values = _texts(column)
                 numbers = pd.to_numeric(pd.Series(list(values)), errors="coerce")
-                dated = column.dtype.kind != "i" and dates.read(column.dropna()[:50], "", "dmy")
+                dated = column.dtype.kind != "i" and dates.looks_dated(column)
                 telling = not dated and (numbers.isna().any() or numbers.min() > len(values))
                 yield _Key(table, name, values, bool(telling))
 
@@ -113,7 +113,7 @@ def _composite(frames: Frames, table: str, target: str) -> Link | None:
     shuffled = some[[first, *others]].assign(**{str(first): rng.permutation(some[first].to_numpy())})
     if _share_inside(shuffled[[first, *others]], theirs[list(pairs)]) > 1 - 5 * STRAY_SHARE:
         # All combinations exist. Tills of a shop are then still parents, but the days of two panels are not.
-        dated = any(dates.read(theirs[key][:50], "", "dmy") for key in pairs)
+        dated = any(dates.looks_dated(theirs[key]) for key in pairs)
         if dated or not links.repeats(ours, pairs.values()).any() or list(pairs) != list(theirs)[: len(pairs)]:
             return None
     return Link(table, tuple(pairs.values()), target, tuple(pairs))

@@ -43,6 +43,11 @@ class Link(NamedTuple):
         return places[ours]
 
 
+def pointing_to(rows: Index, count: int) -> Index:
+    """How many of the `rows` point to each of a target's `count`."""
+    return np.bincount(rows[rows >= 0], minlength=count)
+
+
 def repeats(frame: pd.DataFrame, columns: Iterable[Any]) -> np.ndarray:
     """The rows whose filled key an earlier row has."""
     keys = frame[list(columns)]

@@ -11,7 +11,7 @@ from fmd_jax.schema import grid as grids
 from fmd_jax.schema import relational
 from fmd_jax.schema.description import Column, Schema
 from fmd_jax.schema.grid import Values
-from fmd_jax.schema.links import DANGLING, EMPTY, Frames, Link
+from fmd_jax.schema.links import DANGLING, EMPTY, Frames, Link, pointing_to
 from fmd_jax.schema.relational import Index
 from fmd_jax.schema.steps import Fact, Labels, Path, Step
 
@@ -104,7 +104,7 @@ class Relatives:
     def _summary(self, fact: Fact) -> pd.Series:
         parents, count = self.parents[fact.table], len(self.frames[self.steps[fact.table].place.parent])
         if fact.how == "count":
-            return pd.Series(np.bincount(parents + 1, minlength=count + 1)[1:])
+            return pd.Series(pointing_to(parents, count))
         if fact.how == "mode":
             codes, texts = relational.spelt(self.frames[fact.table][fact.column])
             pairs = pd.DataFrame({"parent": parents, "code": codes})[codes >= 0].value_counts().reset_index()

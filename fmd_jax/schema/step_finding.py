@@ -154,7 +154,7 @@ def context_of(relatives: Relatives, table: str, data: ConfigDict) -> tuple[Fact
             candidates[fact] = _as_numbers(values, column)
     own = pd.DataFrame(dict(enumerate(_of_rows(relatives, table))), index=range(len(parents)))
     means = own.groupby(parents).mean().reindex(range(len(people)))
-    targets = [np.bincount(parents + 1, minlength=len(people) + 1)[1:] * 1.0, *means.to_numpy(float).T]
+    targets = [links.pointing_to(parents, len(people)) * 1.0, *means.to_numpy(float).T]
     chosen = ranks.telling(list(candidates.values()), targets, len(set(sure) & set(candidates)), MOST_FACTS)
     return tuple(list(candidates)[i] for i in chosen)
 

@@ -65,11 +65,16 @@ def _enter(drawn: Relatives, step: Step, rows: Rows, declared: Declaration, rng:
     return np.where(sound, np.cumsum(sound) - 1, DANGLING)
 
 
-def _with_root(model: TableModel, ids: IdSource, count: int) -> tuple[pd.DataFrame, Rows]:
-    parent, child = blocks.new(model.encoding, model.generators, ids, count)
-    key = model.encoding.parent_key
-    parents = Link("child", key, "parent", key).rows({"parent": parent, "child": child})
-    return parent, (child, parents)
+def _enter_root(
+    drawn: Relatives, step: Step, model: TableModel, declared: Declaration, ids: IdSource, count: int
+) -> Rows:
+    """Draw `count` rows of a root. Returns the rows of its first child, which come with them."""
+    (frame, child), key = blocks.new(model.encoding, model.generators, ids, count), model.encoding.parent_key
+    parents = Link("child", key, "parent", key).rows({"parent": frame, "child": child})
+    frame = frame.rename(columns=lambda name: name.removeprefix(f"{step.table}."))
+    frame = frame.rename(columns={str(name): name for name, _ in step.columns})
+    parents = through(_enter(drawn, step, (frame, np.full(count, EMPTY)), declared, ids.rng), parents)
+    return child[parents != DANGLING].reset_index(drop=True), parents[parents != DANGLING]
 
 
 def _under_parents(drawn: Relatives, step: Step, model: TableModel, ids: IdSource) -> Rows:
@@ -97,15 +102,8 @@ def draw(
         parent, rows = step.place.parent, (_blank(step), np.zeros(0, int))
         if step.rows and not parent:
             size = max(round(count * step.rows / drawn.steps[drawn.schema.people].rows), 1)
-            frame, (children, parents) = _with_root(models[step.first_child or table], ids, size)
-            frame = frame.rename(columns=lambda name, root=table: name.removeprefix(f"{root}."))
-            frame = frame.rename(columns={str(name): name for name, _ in step.columns})
-            places = _enter(drawn, step, (frame, np.full(size, EMPTY)), declared[table], ids.rng)
-            parents = through(places, parents)
-            waiting[step.first_child] = (
-                children[parents != DANGLING].reset_index(drop=True),
-                parents[parents != DANGLING],
-            )
+            model = models[step.first_child or table]
+            waiting[step.first_child] = _enter_root(drawn, step, model, declared[table], ids, size)
             continue
         if table in waiting:
             rows = waiting.pop(table)

@@ -111,16 +111,10 @@ def _draw_tables(
     for name in _given_times(encoding, draft, ("first", "min")):
         wanted = np.where(draft.fixed[name], line.step_at(draft.grid, name), np.nan)
         starts = np.where(np.isnan(wanted), starts, wanted).astype(np.int64)
-    lengths = line.lengths(counts, paces, starts, latest)
+    is_free = line.has_free_lengths(encoding.rules)
+    lengths = line.lengths(counts, paces, starts, latest) if is_free else counts
     ends = np.maximum(starts + line.last - line.latest_start(lengths), latest).astype(np.int64)
-    draft.grid = _draw_rows(
-        rng,
-        encoding,
-        generators,
-        slots,
-        draft.grid.above,
-        Plan(lengths, starts, ends, line.has_free_lengths(encoding.rules)),
-    )
+    draft.grid = _draw_rows(rng, encoding, generators, slots, draft.grid.above, Plan(lengths, starts, ends, is_free))
     grid = draft.grid
     for name in _given_times(encoding, draft, ("last", "max")):
         wanted = np.where(draft.fixed[name], grid.above[name], np.nan)[grid.owner]

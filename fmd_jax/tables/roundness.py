@@ -14,9 +14,9 @@ def _is_multiple(values: Values, step: float) -> np.ndarray:
 
 
 def steps_of(values: Values, step: float) -> tuple[float, ...]:
-    """`step` and the powers of ten, and their halves, whose multiples are far commoner than their neighbours, if there are any."""
+    """`step` and any of 0.01, 0.05, 0.1, 0.5, 1, 5 ... whose multiples are far commoner than their neighbours."""
     steps, values = [step], np.abs(values[~np.isnan(values)])
-    for coarser in np.outer(10.0 ** np.arange(-2, 7), [0.5, 1]).ravel() if step else ():
+    for coarser in np.outer(10.0 ** np.arange(-2, 7), [1, 5]).ravel() if step else ():
         among = values[_is_multiple(values, steps[-1]) & (values >= coarser)]
         hits, beside = (_is_multiple(among - shift, coarser).sum() for shift in (0, steps[-1]))
         if (

@@ -162,9 +162,16 @@ class Timeline:
         return [paces, counts, starts]
 
     def lengths(self, counts: PerParent, paces: Values, starts: PerParent, ends: Values) -> PerParent:
-        """The inverse of `paces`. The drawn `counts` stand where there is none, or it would give too many rows."""
+        """The inverse of `paces`. The drawn `counts` stand where there is none, or it would give too many rows.
+
+        A count that does not fit before the end wraps around. Cut short, sequences would pile up there.
+        """
         room = np.maximum(ends - starts, 0)
-        paced = np.rint((room + 1) / paces).clip(1, room // self.least_gap + 1 if self.least_gap else None)
+        paced = np.rint((room + 1) / paces).clip(1)
+        if self.least_gap and not self.open_ended:
+            fitting = room // self.least_gap + 1
+            wrapped = (counts - 1) % np.maximum(fitting - bool(self.pace), 1) + 1
+            counts, paced = np.where((starts <= ends) & (counts > 0), wrapped, counts), np.minimum(paced, fitting)
         return np.where((paced <= self.count.span[1]) & (counts > 0), paced, counts).astype(np.int64)
 
     def opened(self, steps: Index) -> Index:
