@@ -1,7 +1,7 @@
 """Time every feature through Python and through the command line, cold and warm, with peak memory.
 
-  python launch/benchmark.py [--parts=features,commands,earlier,peers] [--shapes=gunpoint,ncp] [--commit=04bbd14]
-      [--peer=dgan=ENV/bin/python --peer=par=... --peer=mostly=...]
+  python launch/benchmark.py [--parts=features,extras,commands,earlier,peers] [--shapes=gunpoint,ncp]
+      [--commit=04bbd14] [--peer=dgan=ENV/bin/python --peer=par=... --peer=mostly=...]
 
 "Cold" is a new process with an empty compile cache, and "warm" a second call in that process.
 """
@@ -71,6 +71,14 @@ def features(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield [shape, *(_seconds(found.get(stage, [])) for stage in stages), f"{found['rate']:,.0f}", f"{memory:.1f}"]
 
 
+def extras(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    """For inputs of series: seconds with covariates, for long samples and for the Augmenter, as cold / warm."""
+    yield ["input", "use", "seconds"]
+    for shape in flags.shapes:
+        found, _ = worker(shape, _new_folder(scratch), "extras")
+        yield from ([shape, use, _seconds(times)] for use, times in found.items())
+
+
 def commands(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     """Seconds for each whole process."""
     yield ["input", "inspect", "whole run", "sample 1,000", "peak GB"]
@@ -134,7 +142,7 @@ def peers(flags: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 def main() -> None:
     """Print a table for each part, a row at a time."""
-    parts = {part.__name__: part for part in (features, commands, earlier, peers)}
+    parts = {part.__name__: part for part in (features, extras, commands, earlier, peers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", type=studies.names, default="features,commands")
     parser.add_argument(

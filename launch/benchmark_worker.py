@@ -1,6 +1,6 @@
-"""One cold process of benchmark.py: CONFIG_JSON OUT [everything | one-step]. Prints the seconds of each stage.
+"""One cold process of benchmark.py: CONFIG_JSON OUT [everything | one-step | extras]. Prints the seconds of each stage.
 
-Without "everything" it calls only what every release has, so that it can time an earlier one.
+Without an option it calls only what every release has, so that it can time an earlier one.
 """
 
 import importlib
@@ -44,6 +44,23 @@ def series(package: Any, changes: dict[str, Any], out: Path, option: str) -> Non
         stage("report", lambda: package.report(changes["data.train"], (x, y), folder=out / "report", config=changes), 1)
 
 
+def extras(package: Any, changes: dict[str, Any], out: Path, option: str) -> None:
+    """The uses of FMD-GAN that need a fit of their own, and long samples."""
+    x, y = package.read_series(
+        changes["data.train"], **{k: int(changes.get(f"data.{k}", 0)) for k in ("cut", "stride")}
+    )
+    first_values = x.reshape(len(x), -1)[:, :1]
+    model = stage("fit with covariates", lambda: package.fit_series(x, y, covariates=first_values), 1)
+    stage("sample with covariates", lambda: model.sample(covariates=first_values))
+    if not model.design.aligned:
+        stage(
+            "100 samples of ten times the length",
+            lambda: model.sample(100, length=10 * x.shape[1], covariates=first_values[:1]),
+        )
+    if y is not None:
+        stage("Augmenter", lambda: package.Augmenter(multiply=2).fit_resample(x, y), 1)
+
+
 def tables(package: Any, changes: dict[str, Any], out: Path, option: str) -> None:
     """The stages of Sequential RC-TGAN."""
     real = [package.read_table(changes[f"data.{name}"]) for name in ("parent", "child")]
@@ -74,5 +91,6 @@ def database(package: Any, changes: dict[str, Any], out: Path, option: str) -> N
 if __name__ == "__main__":
     given = json.loads(sys.argv[1])
     stages = {"series": series, "tables": tables, "database": database}[given["kind"]]
-    stages(importlib.import_module("fmd_jax"), given, Path(sys.argv[2]), "".join(sys.argv[3:]))
+    option = "".join(sys.argv[3:])
+    (extras if option == "extras" else stages)(importlib.import_module("fmd_jax"), given, Path(sys.argv[2]), option)
     print(json.dumps(seconds))
