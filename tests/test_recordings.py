@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fmd_jax
 from fmd_jax import InputError
 from fmd_jax.data import series_set
-from fmd_jax.series import noise, texture, units
+from fmd_jax.series import basis, noise, texture, units
 
 
 def bars(steps=1500, seed=0):
@@ -29,6 +29,13 @@ def test_calibrated_noise_gives_a_gaussian_the_datas_level_and_spread():
     found = noise.calibrated(real, made)
     assert_allclose([found.shift[0], *found.gain], [0.06, 1.05, np.exp(noise.MOST_CORRECTION)], atol=0.02)
     assert_allclose(found.of(made)[..., 0].mean(0), real[..., 0].mean(0), atol=0.04)
+
+
+def test_windows_of_a_smooth_recording_are_not_aligned_but_walks_from_zero_are():
+    rng, codes = np.random.default_rng(0), np.zeros(977, int)
+    smooth = np.sin(np.cumsum(rng.normal(0.06, 0.01, 20_000)))
+    assert not basis.is_aligned(np.lib.stride_tricks.sliding_window_view(smooth, 24)[::20][:977, :, None], codes)
+    assert basis.is_aligned(rng.normal(size=(977, 24, 1)).cumsum(1), codes)
 
 
 def test_windows_overlap_and_take_the_label_of_most_steps(tmp_path):

@@ -140,12 +140,15 @@ def stretched(spectrum: Float[Leaf, "frequency channel"], length: int) -> Float[
 
 
 def is_aligned(x: Float[np.ndarray, "case time channel"], codes: Int[np.ndarray, " case"]) -> bool:
-    """Whether position and class explain clearly more of the values, or of their squares, than chance would."""
+    """Whether position and class explain clearly more of the values, or of their squares, than chance would.
+
+    The squares are not of values less their series' mean, which in any smooth series are largest at the ends.
+    """
     count, classes = len(x), len(np.unique(codes))
     if count < 2 * classes:
         codes, classes = np.zeros_like(codes), 1
-    x = x - x.mean(1, keepdims=True)
-    for moment in (x, x**2 - (x**2).mean(1, keepdims=True)) if count > 1 else ():
+    for moment in (x, x**2) if count > 1 else ():
+        moment = moment - moment.mean(1, keepdims=True)
         explained = sum((moment[codes == c].sum(0) ** 2).sum() / (codes == c).sum() for c in np.unique(codes))
         if explained / ((moment**2).sum() + 1e-20) > min(2.5 * classes / count, 0.4 + 0.6 * classes / count) + 0.02:
             return True
