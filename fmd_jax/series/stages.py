@@ -129,22 +129,19 @@ class Stages:
             "training", phases, params, losses.Data(self.process, data, np.int32(count)), rates, self.steps, until=until
         )
 
-    def calibrated(self, params: Params) -> Process:
-        """The process, with the noise that suits these parameters."""
-        models = self.models()
-        both = self.train.x[models], self.signals(params, models, self.steps)
-        return self.process._replace(noise=noise.calibrated(*(basis.encode(self.process.basis, x) for x in both)))
+    def calibrated(self, samples: np.ndarray) -> Process:
+        """The process, with the noise that corrects these `signals` of the `models`."""
+        both = (basis.encode(self.process.basis, x) for x in (self.train.x[self.models()], samples))
+        return self.process._replace(noise=noise.calibrated(*both))
 
-    def wants_tuning(self, params: Params, trained: int) -> bool:
-        """A sampler of few steps always does, and any other if so many updates left it too narrow."""
-        config, models = self.config, self.models()
+    def wants_tuning(self, samples: np.ndarray, trained: int) -> bool:
+        """A sampler of few steps always does, and any other if so many updates left its `samples` too narrow."""
+        config, like = self.config, self.train.take(self.models())
         if not config.model.diffusion or config.sample.steps <= FEW_STEPS:
             return config.model.diffusion
         if not (config.loss.adversarial and config.train.n_critic and config.train.n_plain) or trained < LEAST_TRAINED:
             return False
-        like = self.train.take(models)
-        found = _variance(self.signals(params, models, config.sample.steps), like.codes)
-        return found < LEAST_VARIANCE * _variance(like.x, like.codes)
+        return _variance(samples, like.codes) < LEAST_VARIANCE * _variance(like.x, like.codes)
 
     def tuned(self, task: SeriesTask, params: Params, rates: loop.Rates, trained: int) -> Params:
         """For `config.sample.steps`, from a denoiser that was `trained` for so many updates."""
