@@ -107,7 +107,7 @@ def fit_tables(
       steps: overrides `config.train.steps`.
       config: a config, the name of a bundled one, or changes such as {"data.types": "zip:category"}.
       schema: an edited result of `infer_schema`, or its file. It names the key and the time too.
-      optimiser: in place of Adam and its schedule. Each phase keeps its own state of it.
+      optimiser: in place of Adam, its schedule and the decay of the weights. Each phase keeps its own state of it.
       losses: more losses by name, each `(fake, real) -> number` on encoded (batch, time, feature) windows.
       start: a model whose networks and encodings are trained further on these tables.
     """
@@ -147,7 +147,7 @@ def fit_database(
       steps: overrides `config.train.steps`, for each table.
       config: a config, or changes such as {"data.people": "customer"}.
       schema: an edited result of `infer_schema`, or its file.
-      optimiser: in place of Adam and its schedule.
+      optimiser: in place of Adam, its schedule and the decay of the weights.
     """
     from fmd_jax.schema import database_schema
     from fmd_jax.tables import database, database_fit

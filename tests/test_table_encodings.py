@@ -348,6 +348,9 @@ def test_a_closing_code_leans_to_the_end_and_noise_leans_nowhere():
     found = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, number, 99 - number).reshape(2, 4, 2, -1)
     assert found[0, 3, 1, 0] > 3 > -2 > found[0, 3, 1, -1]
     assert not found[1].any()
+    # Where sequences have no set end, only the start can tell.
+    opening = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, 99 - number, 0 * number).reshape(2, 4, 2, -1)
+    assert opening[0, 3, 0, 0] > 3 and not opening[:, :, 1].any()
 
 
 def test_weights_in_fives_are_round():

@@ -22,6 +22,8 @@ GROUPS = (
 )
 # The share of itself that a weight loses in a pass over the data, at the full learning rate, to begin with.
 FIRST_FADING = 0.1
+# On tiny data one update is a whole pass, and weights would fade before anything is learnt.
+MOST_PASSES = 0.08
 TRIED_SCALE = 0.99
 FASTER, SLOWER = 2.0, 0.6
 Tallies = dict[str, Tally]
@@ -31,7 +33,7 @@ def first_decays(passes: dict[str, float], learning_rate: float) -> dict[str, fl
     """By group, if an update sees so many `passes` over the data of the "parent" and of the "child" generator."""
     parts = ["parent", *["child"] * (len(GROUPS) - 1)]
     return {
-        group: FIRST_FADING * min(passes[part], 1) / learning_rate
+        group: FIRST_FADING * min(passes[part], MOST_PASSES) / learning_rate
         for (group, _), part in zip(GROUPS, parts, strict=True)
     }
 

@@ -160,7 +160,8 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
 
 
 @functools.lru_cache(16)  # So that equal fits share compiled code.
-def _assembled(task: TableTask, optimiser: Optimiser, plan: tuple[tuple[int, int, float], ...]) -> tuple[Phase, ...]:
+def _assembled(task: TableTask, given: Optimiser | None, plan: tuple[tuple[int, int, float], ...]) -> tuple[Phase, ...]:
+    optimiser, fades = (given, []) if given else (updates.adam(), [fading.optimiser()])
     reading = functools.partial(task.draw, generating=bool(task.extra_losses))
     parts: list[Any] = [
         ("adversarial", task.draw, task.generate, task.score),
@@ -172,7 +173,7 @@ def _assembled(task: TableTask, optimiser: Optimiser, plan: tuple[tuple[int, int
             name,
             draw,
             loss,
-            optax.chain(optimiser, optax.scale(pace), *[fading.optimiser()] * (name == losses.LIKELIHOOD)),
+            optax.chain(optimiser, optax.scale(pace), *fades * (name == losses.LIKELIHOOD)),
             repeats,
             batch,
             critic,
@@ -195,7 +196,7 @@ def _phases(config: ConfigDict, task: TableTask, optimiser: Optimiser | None) ->
     ]
     heaviest = max((weight for repeats, _, weight in plan if repeats), default=0) or 1
     paces = tuple((n * (w > 0), size, w / heaviest) for n, size, w in plan)
-    return _assembled(task, optimiser or updates.adam(), paces)
+    return _assembled(task, optimiser, paces)
 
 
 def fit(

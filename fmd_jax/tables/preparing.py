@@ -160,7 +160,9 @@ def count(
         used[-1] = timelines.gaps_of(steps, owner)[1] | (not design.irregular)
         number = np.arange(len(owner)) - first
         left = (lengths[owner] - 1 - number) * (config.model.recurrent and not design.open_ended)
-        by_phase = rhythms.by_phase(child, children.codes, used, people[owner], number, left)
+        # A sequence that ends by its own gap has that code in its last row.
+        drawn = np.vstack([used[:-1], used[-1:] | design.open_ended])
+        by_phase = rhythms.by_phase(child, children.codes, drawn, people[owner], number, left)
         child = child._replace(by_phase=by_phase if by_phase.any() else None)
         statistics = statistics._replace(
             parent=counting.with_links(parent, parents, alone, np.ones(parents.codes.shape, bool)),

@@ -117,7 +117,7 @@ def by_phase(
     for slot in np.flatnonzero(~np.asarray(vocabulary.twinned)):
         shares = np.exp(vocabulary.prior[slot, :size]) * ~vocabulary.interval[slot, :, None]
         pasts = np.where(number > 0, np.roll(codes[slot], 1), size)
-        for side, phase in enumerate(phases):
+        for side, phase in enumerate(phases[: 1 + left.any()]):
             cells = (((owner % 2 * (size + 1) + x) * rows.PHASES + phase)[used[slot]] for x in (codes[slot], pasts))
             made, after = (
                 np.bincount(x, minlength=2 * (size + 1) * rows.PHASES).reshape(2, size + 1, -1) for x in cells

@@ -267,11 +267,17 @@ def _anchored(timeline: Timeline, grid: Grid, steps: Index) -> Timeline:
 
 
 def _paced(
-    timeline: Timeline, grid: Grid, paces: Values, wanted: tuple[rules.Rule, ...], encoded: Callable[..., Column]
+    timeline: Timeline,
+    grid: Grid,
+    wanted: tuple[rules.Rule, ...],
+    paces: Values,
+    least: int,
+    encoded: Callable[..., Column],
 ) -> Timeline:
     """With a pace, if that tells more about the sequences that are cut off than their count does."""
     cut = ~np.isnan(paces)
-    if timeline.open_ended or timeline.from_end or not (cut.any() and timeline.has_free_lengths(wanted)):
+    shared = len(np.unique(grid.holders("parent")[cut])) >= max(least, 1)
+    if timeline.open_ended or timeline.from_end or not (shared and timeline.has_free_lengths(wanted)):
         return timeline
     if columns.least_spread({"count": np.log(grid.lengths[cut]), "pace": np.log(paces[cut])}) == "count":
         return timeline
@@ -313,4 +319,4 @@ def fit(tables: Linked, grid: Grid, wanted: tuple[rules.Rule, ...], last: int, o
     timeline = _anchored(dataclasses.replace(timeline, gap=gap, from_end=variety[1] < variety[0]), grid, steps)
     start = hidden("start", timeline.start_values(grid, steps), owner[first_rows(grid.lengths)])
     timeline = dataclasses.replace(timeline, start=start)
-    return _paced(timeline, grid, timeline.paces(grid, steps, wanted), wanted, hidden)
+    return _paced(timeline, grid, wanted, timeline.paces(grid, steps, wanted), options.min_parents, hidden)
