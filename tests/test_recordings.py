@@ -26,9 +26,16 @@ def model():
 def test_calibrated_noise_gives_a_gaussian_the_datas_level_and_spread():
     made, real = np.random.default_rng(0).normal(size=(2, 20_000, 16, 2))
     real = real * [1.05, 3] + np.outer(np.arange(16) == 0, [0.06, 0])
-    found = noise.calibrated(real, made)
+    found = noise.calibrated(real, made, np.ones((16, 2)))
     assert_allclose([found.shift[0], *found.gain], [0.06, 1.05, np.exp(noise.MOST_CORRECTION)], atol=0.02)
     assert_allclose(found.of(made)[..., 0].mean(0), real[..., 0].mean(0), atol=0.04)
+
+
+def test_too_much_noise_at_faint_frequencies_does_not_calm_the_strong_ones():
+    real, made = np.random.default_rng(0).normal(size=(2, 20_000, 16, 1))
+    faint = np.arange(16)[:, None] >= 4
+    found = noise.calibrated(real, made * np.where(faint, 1.5, 1), np.where(faint, 1e-6, 1))
+    assert_allclose(found.gain, 1, atol=0.02)
 
 
 def test_windows_of_a_smooth_recording_are_not_aligned_but_walks_from_zero_are():

@@ -32,16 +32,18 @@ def standard(channels: int) -> Noise:
     return Noise(np.zeros(channels, np.float32), np.ones(channels, np.float32))
 
 
-def calibrated(real: Latent, made: Latent) -> Noise:
+def calibrated(real: Latent, made: Latent, power: Float[Leaf, "frequency channel"]) -> Noise:
     """From latents of real series and of samples from standard noise. A Gaussian's samples follow one to one.
 
     The spread is a mean of roots over the series, so that neither a few spiky ones nor a few flat ones decide it.
+    A wrong scale shows whether frequencies count alike or by their `power`, and only that much is corrected: samples
+    may be far off at frequencies too faint to matter.
     """
 
-    def level_and_log_spread(x: Latent) -> Float[np.ndarray, "2 channel"]:
-        deviations = np.abs(x - x.mean(0)).mean(1)
-        return np.array([x[:, 0].mean(0), 2 * np.log(np.sqrt(deviations).mean(0) + 1e-6)])
+    def log_spread(x: Latent, weights: Leaf | float) -> Float[np.ndarray, " channel"]:
+        return 2 * np.log(np.sqrt(np.abs(weights * (x - x.mean(0))).mean(1)).mean(0) + 1e-6)
 
-    wanted, found = map(level_and_log_spread, (real, made))
-    shift, log_gain = (wanted - found).clip(-MOST_CORRECTION, MOST_CORRECTION).astype(np.float32)
-    return Noise(shift, np.exp(log_gain))
+    shortfalls = [log_spread(real, weights) - log_spread(made, weights) for weights in (1.0, np.sqrt(power))]
+    agreed = np.clip(0, np.minimum(*shortfalls), np.maximum(*shortfalls))
+    shift, log_gain = np.clip([real[:, 0].mean(0) - made[:, 0].mean(0), agreed], -MOST_CORRECTION, MOST_CORRECTION)
+    return Noise(shift.astype(np.float32), np.exp(log_gain).astype(np.float32))

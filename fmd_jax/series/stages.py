@@ -131,8 +131,8 @@ class Stages:
 
     def calibrated(self, samples: np.ndarray) -> Process:
         """The process, with the noise that corrects these `signals` of the `models`."""
-        both = (basis.encode(self.process.basis, x) for x in (self.train.x[self.models()], samples))
-        return self.process._replace(noise=noise.calibrated(*both))
+        real, made = (basis.encode(self.process.basis, x) for x in (self.train.x[self.models()], samples))
+        return self.process._replace(noise=noise.calibrated(real, made, self.process.basis.power))
 
     def wants_tuning(self, samples: np.ndarray, trained: int) -> bool:
         """A sampler of few steps always does, and any other if so many updates left its `samples` too narrow."""
