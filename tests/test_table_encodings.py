@@ -13,7 +13,17 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from fmd_jax import InputError, config, infer_schema, read_table
 from fmd_jax.data import table_files
 from fmd_jax.schema import clock, description, relational, table_schema
-from fmd_jax.tables import columns, counting, drawing, encoding_fit, numeric, price_lists, rhythms, roundness
+from fmd_jax.tables import (
+    calibration,
+    columns,
+    counting,
+    drawing,
+    encoding_fit,
+    numeric,
+    price_lists,
+    rhythms,
+    roundness,
+)
 from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables.categorical import Categorical
 from fmd_jax.tables.rows import Row
@@ -344,13 +354,37 @@ def test_a_closing_code_leans_to_the_end_and_noise_leans_nowhere():
     codes = RNG.integers(3, size=(2, 3000))
     codes[0, (number == 99) & (owner < 15)] = 3
     column = columns.Column("c", "str", Categorical(tuple("abcd")))
-    vocabulary = counting.vocabulary((column,) * 2, columns.Slots(codes, 0.0 * codes), owner * 100, True)
+    vocabulary = counting.vocabulary((column,) * 2, columns.Slots(codes, 0.0 * codes), owner * 100, owner >= 0)
     found = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, number, 99 - number).reshape(2, 4, 2, -1)
     assert found[0, 3, 1, 0] > 3 > -2 > found[0, 3, 1, -1]
     assert not found[1].any()
     # Where sequences have no set end, only the start can tell.
     opening = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, 99 - number, 0 * number).reshape(2, 4, 2, -1)
     assert opening[0, 3, 0, 0] > 3 and not opening[:, :, 1].any()
+
+
+def test_transitions_are_of_trained_rows_and_only_as_sharp_as_they_bear_out():
+    rng, column = np.random.default_rng(0), columns.Column("c", "str", Categorical(tuple("abcdefgh")))
+    trained = np.arange(800) < 600
+    noise, cycle = rng.integers(8, size=800), np.where(trained, np.arange(800), -np.arange(800)) % 8
+    slots = columns.Slots(np.stack([noise, cycle]), np.zeros((2, 800)))
+    shares = np.exp(counting.vocabulary((column,) * 2, slots, np.zeros(800, int), trained).prior[:, :8, :8])
+    assert_allclose(shares[0], 1 / 8, atol=0.04)
+    assert shares[1, 1, 0] > 0.99
+    # Held-out rows add nothing to the counts, but what they do is not forbidden.
+    assert 1e-5 < shares[1, 7, 0] < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parents_attribute_gets_the_effect_that_was_missed_and_its_own_level_gets_none(seed):
+    rng, owner = np.random.default_rng(seed), np.repeat(np.arange(200), 30)
+    attributes = rng.integers(3, size=(8, 200))
+    rates = np.stack([np.where(attributes[5] == 1, 0.9, 0.5), rng.beta(1, 1, 200)])
+    chosen = rng.random((2, 6000)) < rates[:, owner]
+    made = np.stack([~chosen, chosen], 1).astype(np.float32)
+    found = calibration.by_parent(made, 0 * made + 0.5, owner, calibration.Parents(attributes, 3, np.arange(200)))
+    assert_allclose(found[0, 1, 5] - found[0, 0, 5], [0, np.log(9), 0], atol=0.25)
+    assert np.argwhere(found.any((1, 3))).tolist() == [[0, 5]]
 
 
 def test_weights_in_fives_are_round():

@@ -137,7 +137,9 @@ def test_a_numbers_density_sums_to_one_and_draws_follow_it():
     column = columns.fit(values, np.arange(400), description.Column("c", type="number"), options)
     vocabulary = jax.tree.map(
         jnp.asarray,
-        counting.vocabulary((column,), column.slots(values.to_numpy(), np.arange(400)), np.arange(400), True),
+        counting.vocabulary(
+            (column,), column.slots(values.to_numpy(), np.arange(400)), np.arange(400), np.ones(400, bool)
+        ),
     )
     size, edges, count = column.codec.size, np.array(column.codec.edges), 20_000
     weights = rows.Weights(

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fmd_jax
 from fmd_jax.data.simulated import simulate
 from fmd_jax.tables import fading
-from fmd_jax.tables.losses import Tally
 from fmd_jax.training import devices, loop, parameters, updates, wgan
 
 RATES = wgan.Rates(0.05, 0.05, {"adversarial": 1.0}, steps=400, final=0.01)
@@ -66,11 +65,11 @@ def test_only_weights_that_held_out_rows_want_smaller_fade_faster():
     params = {"parent": {"output": 1.0}, "child": {"output": 1.0, "stamps": 1.0, "parent_in": {"kernel": 1.0}}}
     best = {"parent": {"output": 0.5}, "child": {"output": 1.2, "stamps": 0.0, "parent_in": {"kernel": 1.0}}}
 
-    def tallies(tried):
+    def likelihoods(tried):
         errors = jax.tree.map(lambda x, y: (x - y) ** 2, tried, best)
-        return {part: Tally(-sum(jax.tree.leaves(error)), 1, 0, 0) for part, error in errors.items()}
+        return {part: -sum(jax.tree.leaves(error)) for part, error in errors.items()}
 
-    factors = fading.steering(params, tallies(params), tallies)
+    factors = fading.steering(params, likelihoods(params), likelihoods)
     assert {name for name, factor in factors.items() if factor > 1} == {"fading of parents", "fading of dates"}
 
 

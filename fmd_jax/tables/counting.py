@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, UInt32
 
+from fmd_jax.schema.grid import Index
 from fmd_jax.tables import regression, rows
 from fmd_jax.tables.columns import Column, Slots
 from fmd_jax.tables.design import RECENT
 from fmd_jax.tables.numeric import LOGISTIC_SPREAD, Numeric
 from fmd_jax.tables.rows import Past, Row, Vocabulary
 
-Index = Int[np.ndarray, " row"]
-
 # A pair of codes that never occurs is forbidden if the log probability of that is below minus this.
 SURPRISE_TO_FORBID = 16
+# In rows.
+DOUBTS = (0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 def _never_seen(counts: Int[np.ndarray, "a b"]) -> Bool[np.ndarray, "a b"]:
@@ -118,9 +119,17 @@ def _follows_twin(modes: int, code: Index, position: np.ndarray, lags: Index) ->
     return len(rows) > 100 and bool(twin @ twin < 0.8 * last @ last or same > 0.02 * len(rows) + 10)
 
 
-def _transitions(pairs: Int[np.ndarray, "choice past"], modes: int) -> Float[np.ndarray, "choice past"]:
-    """The log probability of each choice after each code."""
-    shares = pairs + 0.3 * (pairs.sum(1, keepdims=True) + 1e-3) / pairs.sum()
+def _transitions(
+    pairs: Int[np.ndarray, "choice past"], trained: Int[np.ndarray, "choice past"], modes: int
+) -> Float[np.ndarray, "choice past"]:
+    """The log probability of each choice after each code, by the `trained` pairs. All `pairs` show what is possible.
+
+    It is drawn towards that after any code, by as many rows as give the best leave-one-out likelihood.
+    """
+    overall, doubts = (pairs.sum(1, keepdims=True) + 1e-3) / pairs.sum(), np.array(DOUBTS)[:, None, None]
+    pooled, expected = (np.vstack([x[:modes].sum(0), x[modes:]]) for x in (trained, overall))
+    left_out = ((pooled - 1).clip(0) + doubts * expected + 1e-12) / ((pooled.sum(0) - 1).clip(0) + doubts)
+    shares = trained + DOUBTS[(pooled * np.log(left_out)).sum((1, 2)).argmax()] * overall
     # The logistic shares the mass out among the intervals.
     shares[:modes] = shares[:modes].sum(0)
     prior = np.log(shares / shares.sum(0))
@@ -135,14 +144,16 @@ def _slot(
     position: np.ndarray,
     lags: Index,
     size: int,
-    counted: bool,
+    trained: Bool[np.ndarray, " row"] | None,
 ) -> dict[str, Any]:
     modes, before = len(edges[1:]), np.arange(len(code)) - lags
     past = np.where(lags > 0, code[before], size)
     repeats = (code < modes) & (code == past) & (position == position[before])
     repeats &= repeats.sum() >= 0.01 * len(code)
-    pairs = _pair_counts(np.where(repeats, size, code), past, size + 1)
-    prior = _transitions(pairs, modes) if counted else np.zeros(pairs.shape)
+    choice, prior = np.where(repeats, size, code), np.zeros((size + 1, size + 1))
+    if trained is not None:
+        pairs = _pair_counts(choice, past, size + 1)
+        prior = _transitions(pairs, _pair_counts(choice[trained], past[trained], size + 1), modes)
     prior[radix:size] = rows.IMPOSSIBLE
     prior[size, modes if repeats.any() else 0 :] = rows.IMPOSSIBLE
     return {"prior": prior, **_levels(edges, radix, code, position, size)}
@@ -152,11 +163,12 @@ def vocabulary(
     columns: tuple[Column, ...],
     slots: Slots,
     first: Index,
-    counted: bool,
+    trained: Bool[np.ndarray, " row"] | None,
     parent_features: int = 0,
     computed: Collection[str] = (),
 ) -> Vocabulary:
-    """If not `counted`, the prior is flat and nothing is forbidden, so that all must be learnt."""
+    """The prior is of the `trained` rows. With None it is flat and nothing is forbidden: all must be learnt."""
+    counted = trained is not None
     owners = [column for column in columns for _ in column.radices]
     shapes = [(getattr(c.codec, "edges", ()), radix) for c in columns for radix in c.radices] or [((), 1)]
     count, size, follows = len(shapes), max(radix for _, radix in shapes), np.arange(len(first)) > first
@@ -173,7 +185,7 @@ def vocabulary(
             modes = len(shapes[slot][0][1:])
             linear["twinned"][slot] = _follows_twin(modes, slots.codes[slot], slots.positions[slot], twins)
     found = [
-        _slot(*shape, code, position, twins if twinned else follows * 1, size, counted)
+        _slot(*shape, code, position, twins if twinned else follows * 1, size, trained)
         for shape, code, position, twinned in zip(shapes, *slots, linear["twinned"], strict=True)
     ]
     tables = {

@@ -9,7 +9,6 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from fmd_jax.tables.losses import Tally
 from fmd_jax.training import updates
 from fmd_jax.training.parameters import Params
 
@@ -26,7 +25,7 @@ FIRST_FADING = 0.1
 MOST_PASSES = 0.08
 TRIED_SCALE = 0.99
 FASTER, SLOWER = 2.0, 0.6
-Tallies = dict[str, Tally]
+Likelihoods = dict[str, float]
 
 
 def first_decays(passes: dict[str, float], learning_rate: float) -> dict[str, float]:
@@ -38,11 +37,6 @@ def first_decays(passes: dict[str, float], learning_rate: float) -> dict[str, fl
     }
 
 
-def optimiser() -> updates.Optimiser:
-    """Takes each group's decay from the weights of the rates."""
-    return updates.forgetting(GROUPS)
-
-
 def _scaled(params: Params, groups: tuple[str, ...]) -> Params:
     def scaled(path: jax.tree_util.KeyPath, x: np.ndarray) -> np.ndarray:
         return x * np.float32(TRIED_SCALE) if updates.group_of(GROUPS, path) in groups else x
@@ -50,13 +44,12 @@ def _scaled(params: Params, groups: tuple[str, ...]) -> Params:
     return jax.tree.map_with_path(scaled, params)
 
 
-def steering(params: Params, before: Tallies, tallies_of: Callable[[Params], Tallies]) -> dict[str, float]:
-    """The factor for each group's decay, from tallies of the same held-out rows `before` and after a trial."""
+def steering(params: Params, before: Likelihoods, trial: Callable[[Params], Likelihoods]) -> dict[str, float]:
+    """The factor for each group's decay, from the likelihoods of the same held-out rows `before` and in a `trial`."""
     (parents, _), *others = GROUPS
-    factors = {}
-    for group in (group for group, layers in others if layers[0] in ("child", *params["child"])):
-        # The generators share no weights, so one trial serves both.
-        after = tallies_of(_scaled(params, (parents, group)))
-        for name, part in ((parents, "parent"), (group, "child")):
-            factors[name] = FASTER if after[part].likelihood > before[part].likelihood else SLOWER
-    return factors
+    present = [group for group, layers in others if layers[0] in ("child", *params["child"])]
+    # The generators share no weights, so each trial serves the parents too.
+    after = {group: trial(_scaled(params, (parents, group))) for group in present}
+    gains = {group: found["child"] - before["child"] for group, found in after.items()}
+    gains[parents] = after[present[0]]["parent"] - before["parent"]
+    return {group: FASTER if gain > 0 else SLOWER for group, gain in gains.items()}

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,118 +10,36 @@ import jax
 import numpy as np
 import optax
 import pandas as pd
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from fmd_jax.data import saved_models
 from fmd_jax.schema import table_schema
-from fmd_jax.tables import encoding_fit, fading, generator, losses, networks, preparing, timeline, windows
+from fmd_jax.tables import (
+    calibration,
+    encoding_fit,
+    fading,
+    generator,
+    losses,
+    networks,
+    preparing,
+    reviews,
+    timeline,
+    windows,
+)
 from fmd_jax.tables.design import Moment
 from fmd_jax.tables.generator import Cursor, Statistics
-from fmd_jax.tables.losses import Data, TableTask, Tally
+from fmd_jax.tables.losses import Data, TableTask
 from fmd_jax.tables.model import TableModel
 from fmd_jax.training import devices, loop, parameters, updates
 from fmd_jax.training.choices import Choices
-from fmd_jax.training.loop import Phase, Review
+from fmd_jax.training.loop import Phase
 from fmd_jax.training.parameters import Params
 from fmd_jax.training.updates import Optimiser
 
-LEAST_PARENTS_TO_HOLD_OUT = 10
-MOST_REVIEWED_ROWS = 12_288
-# In nats a row. Held-out parents cannot tell checkpoints this close apart, and later ones are less noisy.
-TOLERANCE = 0.002
-MOST_REVIEWED_PARENTS = 2000
-LEAST_STEPS, MOST_STEPS = 480, 4000
-STEPS_WITHOUT_REVIEWS = 1500
-# The rate starts to fall once doubling the steps has added less than this share to the gain in held-out likelihood.
-LEAST_PROGRESS = 0.02
-# The fall is short, since at a low rate small tables are soon learnt by heart.
+MOST_STEPS, STEPS_WITHOUT_REVIEWS = 4000, 1500
+# The fall of the rate is short, since at a low rate small tables are soon learnt by heart.
 FALL = 0.25
-CALIBRATION_BATCHES = 4
-ROWS_AT_ONCE = 2048
-Index = Int[np.ndarray, " chosen"]
-Counter = Callable[[Params, Index, Index], Iterator[dict[str, Tally]]]
-
-
-def _hold_out(
-    rng: np.random.Generator, lengths: Int[np.ndarray, " parent"], people: Int[np.ndarray, " parent"], share: float
-) -> tuple[Bool[np.ndarray, " parent"], Bool[np.ndarray, " row"]]:
-    """People's parents and their rows or, where people are few, short stretches of rows."""
-    totals, count = np.bincount(people, lengths), lengths.sum()
-    held = np.zeros(len(totals), bool)
-    if np.count_nonzero(totals) < LEAST_PARENTS_TO_HOLD_OUT:
-        stretch = np.arange(count) // np.clip(count // 100, 1, 32)
-        return held[people], (rng.permutation(stretch[-1] + 1) < int(share * (stretch[-1] + 1)))[stretch]
-    for group in (np.flatnonzero(totals), np.flatnonzero(totals == 0)):
-        held[rng.permutation(group)[: min(round(share * len(group)), MOST_REVIEWED_PARENTS)]] = True
-    return held[people], np.repeat(held[people], lengths)
-
-
-_tallies = devices.program("self")(TableTask.tallies)
-
-
-def _counter(task: TableTask, data: Data, most_rows: int, most_parents: int) -> Counter:
-    """The tallies of any parents and rows, a piece at a time from a program of one shape."""
-    pieces = -(-most_rows // ROWS_AT_ONCE)
-    shape, most_parents = (-(-most_rows // (pieces * task.stretch)), task.stretch), -(-most_parents // pieces)
-    data = devices.replicate(data, devices.mesh(jax.local_devices()[:1]))
-
-    def count(params: Params, parents: Index, places: Index) -> Iterator[dict[str, Tally]]:
-        batches = max(-(-len(places) // (shape[0] * shape[1])), -(-len(parents) // most_parents), 1)
-        stretches, groups = np.full((batches, *shape), -1, np.int32), np.full((batches, most_parents, 1), -1, np.int32)
-        stretches.flat[: len(places)], groups.flat[: len(parents)] = places, parents
-        for batch in zip(stretches, groups, strict=True):
-            yield jax.device_get(_tallies(task, data, params, losses.Batch(*batch)))
-
-    return count
-
-
-def _total(pieces: Iterable[dict[str, Tally]]) -> dict[str, Tally]:
-    return jax.tree.map(lambda *parts: np.sum(parts, 0), *pieces)
-
-
-def _some(rng: np.random.Generator, places: Index, stretch: int, most: int) -> Index:
-    """Whole stretches of `places`, at `most` that many in all."""
-    group = np.arange(len(places)) // stretch
-    return (
-        places[rng.permutation(len(places) // stretch + 1)[group] < max(most // stretch, 1)]
-        if len(places) > most
-        else places
-    )
-
-
-def _reviewer(count: Counter, parents: Index, places: Index) -> loop.Reviewer:
-    """Each generator keeps its own best checkpoint, by likelihood on what was held out. One piece steers the fading."""
-
-    def review(params: Params) -> Review:
-        pieces = list(count(params, parents, places))
-        found = {part: -float(tally.mean) for part, tally in _total(pieces).items()}
-        # With nothing held out, the least change from the counted start is the safe choice.
-        held = {"parent": len(parents), "child": len(places)}
-        scores = {part: found[part] if held[part] else float(np.abs(params[part]["output"]).sum()) for part in held}
-        steered = fading.steering(params, pieces[0], lambda tried: next(count(tried, parents, places)))
-        figures = {f"held_out_{part}": found[part] for part in held}
-        return Review(scores, figures, tolerance=TOLERANCE, steered=steered)
-
-    return review
-
-
-def _has_settled(history: loop.History) -> bool:
-    """Whether the two generators together have all but stopped gaining on what is held out."""
-    steps = np.array([entry["step"] for entry in history])
-    best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history]).sum(1)
-    gain, lately = best[0] - best[-1], best[steps <= steps[-1] / 2][-1] - best[-1]
-    return bool(steps[-1] >= LEAST_STEPS and lately <= LEAST_PROGRESS * gain + TOLERANCE)
-
-
-def _calibrated(params: Params, tallies: dict[str, Tally]) -> Params:
-    """With each choice expected as often as it was made. Noisy steps leave the rare ones furthest off."""
-
-    def bias(part: str) -> np.ndarray:
-        old, change = params[part]["output_bias"], np.log((tallies[part].made + 2) / (tallies[part].expected + 2))
-        return (old + np.pad(change, ((0, 0), (0, old.shape[1] - change.shape[1])))[..., None]).astype(old.dtype)
-
-    return {part: params[part] | {"output_bias": bias(part)} for part in params}
 
 
 def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) -> tuple[Params, Params]:
@@ -161,7 +78,7 @@ def _starting_parameters(rng: np.random.Generator, task: TableTask, data: Data) 
 
 @functools.lru_cache(16)  # So that equal fits share compiled code.
 def _assembled(task: TableTask, given: Optimiser | None, plan: tuple[tuple[int, int, float], ...]) -> tuple[Phase, ...]:
-    optimiser, fades = (given, []) if given else (updates.adam(), [fading.optimiser()])
+    optimiser, fades = (given, []) if given else (updates.adam(), [updates.forgetting(fading.GROUPS)])
     reading = functools.partial(task.draw, generating=bool(task.extra_losses))
     parts: list[Any] = [
         ("adversarial", task.draw, task.generate, task.score),
@@ -215,14 +132,14 @@ def fit(
     encoded = preparing.encode(rng, encoding, tables)
     parents = np.arange(len(encoded.lengths))
     people = parents if tables.people is None else pd.factorize(tables.whose(parents.clip(max=len(tables.parent))))[0]
+    trained = reviews.hold_out(rng, encoded.lengths, people, config.train.validation)
     if start:
         statistics, design = start.statistics, dataclasses.replace(start.design, first_day=encoding.timeline.first_day)
         sequences = windows.sequences(statistics, *encoded)
     else:
-        statistics, design, sequences = preparing.count(config, encoding, encoded, people)
+        statistics, design, sequences = preparing.count(config, encoding, encoded, people, trained)
 
-    held = _hold_out(rng, encoded.lengths, people, config.train.validation)
-    parent_pool, pool = (np.flatnonzero(~part).astype(np.int32) for part in held)
+    parent_pool, pool = (np.flatnonzero(part).astype(np.int32) for part in trained)
     data = Data(statistics, sequences, pool, parent_pool)
     usual = int(np.quantile(np.repeat(encoded.lengths, encoded.lengths), 0.9))
     steps = usual if usual <= 1.5 * config.train.window else config.train.window
@@ -234,32 +151,26 @@ def fit(
     params, critic = _starting_parameters(rng, task, data)
     selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
     rates = loop.rates_from(config, MOST_STEPS if selects else STEPS_WITHOUT_REVIEWS)
-    batch = devices.divisible(config.train.batch)
+    phases = _phases(config, task, choices.optimiser)
+    batch = phases[-1].batch
     passes = {"parent": batch * losses.PARENTS_PER_STRETCH / len(parent_pool), "child": batch * stretch / len(pool)}
     rates = rates._replace(weights=rates.weights | fading.first_decays(passes, config.train.learning_rate))
-    held_parents = _some(rng, np.flatnonzero(held[0]), 1, 2 * MOST_REVIEWED_PARENTS)
-    held_rows = _some(rng, np.flatnonzero(held[1]), stretch, MOST_REVIEWED_ROWS)
-    count = _counter(task, data, max(len(held_rows), 1), max(len(held_parents), 1))
+    counter, review = reviews.reviewer(rng, task, data, trained)
     params, history = loop.train(
-        _phases(config, task, choices.optimiser),
+        phases,
         start.params if start else params,
         critic,
         data,
         rates,
-        _reviewer(count, held_parents, held_rows) if selects else loop.keep_latest,
+        review if selects else loop.keep_latest,
         seed=config.seed,
         patience=max(rates.steps // 2, 300),
-        until=loop.Until(_has_settled, {}, FALL) if selects and not config.train.steps else None,
+        until=loop.Until(reviews.has_settled, {}, FALL) if selects and not config.train.steps else None,
         checkpoint=checkpoints and checkpoints / "training",
         cancelled=cancelled,
     )
-    if selects and config.loss.likelihood and len(held_parents):
-        parents, places = (
-            _some(rng, np.arange(len(part)), n, CALIBRATION_BATCHES * most)
-            for part, n, most in zip(held, (1, stretch), (MOST_REVIEWED_PARENTS, MOST_REVIEWED_ROWS), strict=True)
-        )
-        for _ in range(2):
-            params = _calibrated(params, _total(count(params, parents, places)))
+    if selects and config.loss.likelihood and not trained.parents.all():
+        params, statistics = calibration.calibrated(rng, counter, params, statistics, sequences, people)
     notes = {
         "config": config.to_dict(),
         "history": history,

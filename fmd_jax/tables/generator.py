@@ -88,12 +88,13 @@ def draw_parents(
 def embed_parents(design: Design, statistics: Statistics, params: Params, parents: Row) -> Setting:
     """What sequences are conditioned on."""
     features = networks.flatten(rows.features(statistics.parent, parents))
-    return Setting(call(design, statistics, params, "embed_parent", features), features)
+    leaning = None if statistics.child.by_parent is None else statistics.child.by_parent @ features
+    return Setting(call(design, statistics, params, "embed_parent", features), features, leaning)
 
 
 def _at(setting: Setting, context: Float[Array, "width row"], moment: Moment) -> Setting:
     phase = networks.flatten(rows.one_hot(jnp.stack(rows.phases(moment.number, moment.rows_left)), rows.PHASES))
-    return Setting(context, setting.parent, phase)
+    return setting._replace(context=context, phase=phase)
 
 
 def blank_memory(design: Design, batch: int) -> Float[Array, "half batch"]:

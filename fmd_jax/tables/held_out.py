@@ -1,11 +1,21 @@
 """Whether something foretells a value, judged by the likelihood of rows that were left out of the counts."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
-Index = Int[np.ndarray, " row"]
+from fmd_jax.schema.grid import Index
+
 Fold = Bool[np.ndarray, " row"]
+
+
+class Split(NamedTuple):
+    """Which parents and which rows are trained on; the others are held out."""
+
+    parents: Bool[np.ndarray, " parent"]
+    rows: Bool[np.ndarray, " row"]
 
 
 def likelihood(

@@ -78,12 +78,12 @@ def spectral_loss(
 
 
 class Tally(NamedTuple):
-    """A summed log likelihood of so many `rows`, and how often each slot's choices were expected and were made."""
+    """A summed log likelihood of so many `rows`, and the choices that each was expected to make and made."""
 
     likelihood: Float[Array, ""]
     rows: Int[Array, ""]
-    expected: Float[Array, "slot choice"]
-    made: Float[Array, "slot choice"]
+    expected: Float[Array, "slot choice row"]
+    made: Float[Array, "slot choice row"]
 
     @property
     def mean(self) -> Float[Array, ""]:
@@ -92,7 +92,7 @@ class Tally(NamedTuple):
 
 
 def _tally(likelihood: Array, valid: Array, law: rows.Law, made: Array, counts: Bool[Array, "*slot row"]) -> Tally:
-    shares = (jnp.where(counts[..., None, :], x, 0).sum(-1) for x in (jnp.exp(law.log_choice), made))
+    shares = (jnp.where(counts[..., None, :], x, 0) for x in (jnp.exp(law.log_choice), made))
     return Tally(jnp.where(valid, likelihood, 0).sum(), valid.sum(), *shares)
 
 

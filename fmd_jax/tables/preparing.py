@@ -16,6 +16,7 @@ from fmd_jax.tables.columns import Column, Slots
 from fmd_jax.tables.design import Design, Ledger
 from fmd_jax.tables.encoding import Encoding
 from fmd_jax.tables.generator import Scale, Statistics
+from fmd_jax.tables.held_out import Split
 from fmd_jax.tables.numeric import Numeric
 
 MOST_STAMPS = 4_000
@@ -128,16 +129,20 @@ def _design(
 
 
 def count(
-    config: ConfigDict, encoding: Encoding, encoded: Encoded, people: Int[np.ndarray, " parent"]
+    config: ConfigDict, encoding: Encoding, encoded: Encoded, people: Int[np.ndarray, " parent"], trained: Split
 ) -> tuple[Statistics, Design, windows.Sequences]:
-    """Unless the likelihood trains, nothing is counted but the scales, so that all must be learnt."""
+    """Unless the likelihood trains, nothing is counted but the scales, so that all must be learnt.
+
+    Frequencies are of what is `trained` on: counted in, held-out rows would seem to lose by any training.
+    """
     likelihood, (lengths, steps, _, parents, children) = config.loss.likelihood > 0, encoded
     alone, owner = np.arange(len(lengths)), np.repeat(np.arange(len(lengths)), lengths)
     first = (np.cumsum(lengths) - lengths)[owner] if config.model.recurrent else np.arange(len(owner))
     results = rules.formula_results(encoding.rules)
-    parent = counting.vocabulary(encoding.parent_columns, parents, alone, likelihood)
+    counted_parents, counted_rows = trained if likelihood else (None, None)
+    parent = counting.vocabulary(encoding.parent_columns, parents, alone, counted_parents)
     features = parent.interval.size + len(parent.interval)
-    child = counting.vocabulary(encoding.child_columns, children, first, likelihood, features, results)
+    child = counting.vocabulary(encoding.child_columns, children, first, counted_rows, features, results)
     codes, unfixed = child.interval.shape[1], np.full((len(children.codes), 1), -1, np.int8)
     statistics = Statistics(parent, child, _scale(encoding.timeline.gap, codes), unfixed)
     data = windows.sequences(statistics, *encoded)
@@ -156,16 +161,15 @@ def count(
         )
         statistics = statistics._replace(fixed_by_date=np.where(likelihood, fixed, unfixed))
     if likelihood:
-        used = np.ones(children.codes.shape, bool)
-        used[-1] = timelines.gaps_of(steps, owner)[1] | (not design.irregular)
+        used = np.tile(trained.rows, (len(children.codes), 1))
+        # A last row has no gap, unless it ends its sequence by a code there.
+        used[-1] &= timelines.gaps_of(steps, owner)[1] | (not design.irregular) | design.open_ended
         number = np.arange(len(owner)) - first
         left = (lengths[owner] - 1 - number) * (config.model.recurrent and not design.open_ended)
-        # A sequence that ends by its own gap has that code in its last row.
-        drawn = np.vstack([used[:-1], used[-1:] | design.open_ended])
-        by_phase = rhythms.by_phase(child, children.codes, drawn, people[owner], number, left)
+        by_phase = rhythms.by_phase(child, children.codes, used, people[owner], number, left)
         child = child._replace(by_phase=by_phase if by_phase.any() else None)
         statistics = statistics._replace(
-            parent=counting.with_links(parent, parents, alone, np.ones(parents.codes.shape, bool)),
+            parent=counting.with_links(parent, parents, alone, np.tile(trained.parents, (len(parents.codes), 1))),
             child=counting.with_links(child, children, first, used, design.season, (parent, data.parents, owner)),
         )
     return statistics, design, data

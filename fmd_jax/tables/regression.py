@@ -6,12 +6,12 @@ Inputs are added one by one for as long as they help on parents that were left o
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
+from fmd_jax.schema.grid import Index
 from fmd_jax.tables import held_out, rows
 from fmd_jax.tables.rows import Past, Row, Vocabulary
 
-Index = Int[np.ndarray, " row"]
 MOST_TERMS = 10
 MOST_CELLS = 8_000_000
 _CANDIDATES = 6

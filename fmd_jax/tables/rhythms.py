@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from fmd_jax.schema import rarity
+from fmd_jax.schema.grid import Index
 from fmd_jax.tables import held_out, rows
-from fmd_jax.tables.held_out import Index
 from fmd_jax.tables.rows import Row, Vocabulary
 
 Codes = Int[np.ndarray, "slot row"]

@@ -43,7 +43,7 @@ class Vocabulary(NamedTuple):
     A position is expected at a weighted sum, with a deviation `innovation`, both by whether the slot has a past:
     `links` weigh the features of earlier slots, `base` those of the parent, the last row's levels and 1, and
     `own` the slot's `history`. The codes times `salt` add up to a row's kind. A rule replaces what is `computed`.
-    `by_phase` adds to the prior.
+    `by_phase` and `by_parent`, which goes by the parent's features, add to the prior.
     """
 
     prior: Float[Leaf, "slot choice past"]
@@ -63,6 +63,7 @@ class Vocabulary(NamedTuple):
     computed: Bool[Leaf, " slot"]
     score: Float[Leaf, "slot code"]
     by_phase: Float[Leaf, "slot code 2*phase"] | None = None
+    by_parent: Float[Leaf, "slot choice feature"] | None = None
 
 
 class Row(NamedTuple):
@@ -226,6 +227,7 @@ def _law(
     hidden: Float[Array, "width row"],
     past: Past,
     expected: Float[Array, "2 row"],
+    leaning: Float[Array, "choice batch"] | None,
     phase: Float[Array, "2*phase row"] | None,
     penalty: Array | None,
     numeric: bool,
@@ -256,6 +258,8 @@ def _law(
     logits += vocabulary.prior @ was + sticky * was * is_code
     if vocabulary.by_phase is not None:
         logits += (padded @ vocabulary.by_phase) @ phase
+    if leaning is not None:
+        logits += jnp.tile(leaning, logits.shape[1] // leaning.shape[1])
     if penalty is not None:
         logits += padded @ penalty + ~is_code * (penalty * was[:codes]).sum(0)
     if not numeric:
@@ -325,10 +329,11 @@ def _log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, nume
 
 
 class Setting(NamedTuple):
-    """What a row is drawn in: the network's `context`, the features of the parent, and indicators of its `phases`."""
+    """What a row is drawn in: the network's `context`, the parent's features and `leaning`, and the row's `phases`."""
 
     context: Float[Array, "width row"]
     parent: Float[Array, "feature batch"]
+    leaning: Float[Array, "slot choice batch"] | None = None
     phase: Float[Array, "2*phase row"] | None = None
 
 
@@ -346,7 +351,7 @@ def laws(vocabulary: Vocabulary, weights: Weights, setting: Setting, row: Row, p
         hidden = jnp.tensordot(np.tri(len(seen), dtype=np.float32), effects, 1)
     expected = _expected(vocabulary, setting.parent, past) + jnp.tensordot(vocabulary.links, seen, ((0, 1), (0, 1)))
     law = functools.partial(_law, phase=setting.phase, penalty=None, numeric=numeric)
-    return jax.vmap(law)(vocabulary, weights, hidden, compared(vocabulary, past), expected)
+    return jax.vmap(law)(vocabulary, weights, hidden, compared(vocabulary, past), expected, setting.leaning)
 
 
 def log_likelihood(vocabulary: Vocabulary, law: Law, row: Row, past: Past, numeric: bool) -> Float[Array, "slot row"]:
@@ -379,7 +384,7 @@ def draw(
     (slots, codes), count = vocabulary.interval.shape, setting.context.shape[1]
 
     def slot(carry: Any, inputs: Any) -> Any:
-        (hidden, clashes, expected, kind), (index, vocabulary, weights, plain, uniform, given) = carry, inputs
+        (hidden, clashes, expected, kind), (index, vocabulary, weights, plain, leaning, uniform, given) = carry, inputs
         twin = twin_of(index, kind) if twin_of else None
         past, penalty = compared(vocabulary, plain._replace(twin=twin)), FORBIDDEN * clashes[index]
         law = _law(
@@ -388,6 +393,7 @@ def draw(
             hidden,
             past,
             expected[index],
+            leaning,
             setting.phase,
             penalty if slots > 1 or banned is not None else None,
             numeric,
@@ -412,7 +418,8 @@ def draw(
 
     clashes = jnp.zeros((slots, codes, count)) if banned is None else banned
     start = setting.context, clashes, _expected(vocabulary, setting.parent, past), jnp.zeros(count, int)
-    drawn: Any = jax.lax.scan(slot, start, (jnp.arange(slots), vocabulary, weights, past, uniform, given))
+    inputs = jnp.arange(slots), vocabulary, weights, past, setting.leaning, uniform, given
+    drawn: Any = jax.lax.scan(slot, start, inputs)
     row, twin, weight = drawn[1]
     return row, twin, weight.sum(0)
 
