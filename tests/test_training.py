@@ -185,8 +185,8 @@ def test_two_processes_train_a_model_that_one_loads(tmp_path):
 
 def test_an_accelerators_chunks_are_no_larger_than_the_job(monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    sizes, each_chunk = [], devices.each_chunk
-    monkeypatch.setattr(devices, "each_chunk", lambda *given: sizes.append(given[-1]) or each_chunk(*given))
+    sizes, shared_out = [], devices.shared_out
+    monkeypatch.setattr(devices, "shared_out", lambda x: sizes.append(len(jax.tree.leaves(x)[0])) or shared_out(x))
     fmd_jax.fit_series(*waves(), steps=32)
     assert set(sizes) == {256}
     model = fmd_jax.fit_tables(*simulate("ncp", 5, 40), key="id", time="step", steps=30)

@@ -77,16 +77,15 @@ def fit(
         loop.rates_from(config, progress.MOST_STEPS),
     )
     params, history = training.trained(task, params, data, rates, choices.optimiser, overlap)
-    made = training.signals(params, training.models(), training.steps)
     # Calibration would undo what a user's own loss is for.
     if recipes.RECIPES[config.model.denoiser].calibrates and not choices.losses:
-        training.process = training.calibrated(made)
+        training.calibrate(params)
     updates = int(history[-1]["step"])
-    tuned = training.tuned(task, params, rates, updates) if training.wants_tuning(made, updates) else {}
+    tuned = training.tuned(task, params, rates, updates) if training.wants_tuning(params, updates) else {}
 
     channels, grain = source.schema.channels(series.values.shape[2]), texture.fit(series.values)
     if (flat := texture.flat_shares(series.values)).any():
-        samples = training.values(tuned or params, training.models(), config.sample.steps if tuned else training.steps)
+        samples = training.values(tuned or params, training.models, config.sample.steps if tuned else training.steps)
         grain = texture.calibrated(grain, samples, flat)
     kept_rules = series_rules.parsed(source, config.data)
     distinct, places = np.unique(lengths, return_inverse=True)

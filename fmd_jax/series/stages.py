@@ -1,6 +1,7 @@
 """The two stages of training: the denoiser, and then if need be the whole sampler."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,7 @@ class Stages:
         found = units.encode(self.scale, self.values(params, models, steps, strength))
         return np.where(np.isnan(found), self.train.x[models], found)
 
+    @functools.cached_property
     def models(self) -> np.ndarray:
         """Enough training series to measure a sample's level, spread or flatness by, each about equally often."""
         cases, most = len(self.train.x), max(MOST_MEASURED_VALUES // self.train.x[0].size, 16)
@@ -129,18 +131,20 @@ class Stages:
             "training", phases, params, losses.Data(self.process, data, np.int32(count)), rates, self.steps, until=until
         )
 
-    def calibrated(self, samples: np.ndarray) -> Process:
-        """The process, with the noise that corrects these `signals` of the `models`."""
-        real, made = (basis.encode(self.process.basis, x) for x in (self.train.x[self.models()], samples))
-        return self.process._replace(noise=noise.calibrated(real, made, self.process.basis.power))
+    def calibrate(self, params: Params) -> None:
+        """Set the noise of the process so that samples have the data's level and spread."""
+        sides = self.train.x[self.models], self.signals(params, self.models, self.steps)
+        real, made = (basis.encode(self.process.basis, x) for x in sides)
+        self.process = self.process._replace(noise=noise.calibrated(real, made, self.process.basis.power))
 
-    def wants_tuning(self, samples: np.ndarray, trained: int) -> bool:
-        """A sampler of few steps always does, and any other if so many updates left its `samples` too narrow."""
-        config, like = self.config, self.train.take(self.models())
+    def wants_tuning(self, params: Params, trained: int) -> bool:
+        """A sampler of few steps always does, and any other if so many updates and its noise left it too narrow."""
+        config, like = self.config, self.train.take(self.models)
         if not config.model.diffusion or config.sample.steps <= FEW_STEPS:
             return config.model.diffusion
         if not (config.loss.adversarial and config.train.n_critic and config.train.n_plain) or trained < LEAST_TRAINED:
             return False
+        samples = self.signals(params, self.models, self.steps)
         return _variance(samples, like.codes) < LEAST_VARIANCE * _variance(like.x, like.codes)
 
     def tuned(self, task: SeriesTask, params: Params, rates: loop.Rates, trained: int) -> Params:

@@ -156,6 +156,7 @@ def fit(
     passes = {"parent": batch * losses.PARENTS_PER_STRETCH / len(parent_pool), "child": batch * stretch / len(pool)}
     rates = rates._replace(weights=rates.weights | fading.first_decays(passes, config.train.learning_rate))
     counter, review = reviews.reviewer(rng, task, data, trained)
+    settled = functools.partial(reviews.has_settled, len(statistics.child.interval))
     params, history = loop.train(
         phases,
         start.params if start else params,
@@ -165,7 +166,7 @@ def fit(
         review if selects else loop.keep_latest,
         seed=config.seed,
         patience=max(rates.steps // 2, 300),
-        until=loop.Until(reviews.has_settled, {}, FALL) if selects and not config.train.steps else None,
+        until=loop.Until(settled, {}, FALL) if selects and not config.train.steps else None,
         checkpoint=checkpoints and checkpoints / "training",
         cancelled=cancelled,
     )

@@ -20,8 +20,9 @@ ROWS_AT_ONCE = 2048
 # In nats a row. Held-out parents cannot tell checkpoints this close apart, and later ones are less noisy.
 TOLERANCE = 0.002
 LEAST_STEPS = 480
-# The rate starts to fall once doubling the steps has added less than this share to the gain in held-out likelihood.
-LEAST_PROGRESS = 0.02
+# The rate starts to fall once doubling the steps has added less than this share to the gain in held-out likelihood,
+# and less than so many nats a slot: an exact link that is learnt at once makes all later gains look small.
+LEAST_SHARE, LEAST_NATS = 0.02, 0.01
 
 
 def hold_out(
@@ -96,9 +97,9 @@ def reviewer(rng: np.random.Generator, task: TableTask, data: Data, trained: Spl
     return counter, review
 
 
-def has_settled(history: loop.History) -> bool:
+def has_settled(slots: int, history: loop.History) -> bool:
     """Whether the two generators together have all but stopped gaining on what is held out."""
     steps = np.array([entry["step"] for entry in history])
     best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history]).sum(1)
     gain, lately = best[0] - best[-1], best[steps <= steps[-1] / 2][-1] - best[-1]
-    return bool(steps[-1] >= LEAST_STEPS and lately <= LEAST_PROGRESS * gain + TOLERANCE)
+    return bool(steps[-1] >= LEAST_STEPS and lately <= min(LEAST_SHARE * gain, LEAST_NATS * slots) + TOLERANCE)

@@ -31,6 +31,8 @@ PHASES = 8
 _EXTRA_OUTPUTS = 6
 # And in a shaped design: the skew, and the slope and curvature of the logits along the scores.
 _SHAPE_OUTPUTS = 3
+# On a CPU, the gradient of a batch of matrices takes several times as long unless their rows fill whole tiles.
+_TILE = 16
 
 
 class Vocabulary(NamedTuple):
@@ -240,9 +242,10 @@ def _law(
     if weights.inner is None:
         outputs = direct @ hidden + weights.output_bias
     else:  # One product for both. On a CPU a loop that overwrites its input, as silu would, is not vectorised.
+        direct, deep = (jnp.pad(x, ((0, -len(x) % _TILE), (0, 0))) for x in (direct, deep))
         outputs, inner = jnp.split(jnp.concatenate([direct, weights.inner]) @ hidden, [len(direct)])
-        outputs += deep @ nn.silu(inner) + weights.output_bias
-    # Nothing is sliced, set or padded: on a CPU that keeps the loops around it from being vectorised.
+        outputs = (outputs + deep @ nn.silu(inner))[: len(weights.output)] + weights.output_bias
+    # From here nothing is sliced, set or padded: on a CPU that keeps the loops around it from being vectorised.
     logits, *extras = jnp.split(outputs, list(range(codes + 1, len(outputs))))
     sticky, offset, *slopes, log_scale = (extra[0] for extra in extras[:_EXTRA_OUTPUTS])
     is_code, padded = np.arange(codes + 1)[:, None] < codes, np.eye(codes + 1, codes, dtype=np.float32)

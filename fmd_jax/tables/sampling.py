@@ -1,11 +1,13 @@
 """Any number of parents and rows, from programs of one fixed shape."""
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fmd_jax.tables import columns, generator, windows
 from fmd_jax.tables.columns import Slots
@@ -20,6 +22,8 @@ PARENTS_AT_ONCE = 2048
 CANDIDATES = 64
 MOST_CANDIDATES_AT_ONCE = 2**17
 ROWS_TO_REMEMBER = 128
+# Queues of sequences run side by side. Their number does not go by the cores, since it decides the samples.
+MOST_QUEUES = 8
 Generators = tuple[Design, Statistics, Params]
 
 
@@ -79,14 +83,23 @@ def draw_parents(
 
 
 def _shape(design: Design) -> tuple[int, int]:
-    """Sequences and steps in one call. Long sequences run in smaller groups, since few are ever asked for."""
+    """Lanes and steps in one call. Long sequences have fewer lanes, since few are ever asked for."""
     most, length = 256 if devices.on_cpu() else 8192, 2 ** round(np.log2(design.mean_length))
-    batch = int(np.clip(min(most * 256 // length, 2 ** np.ceil(np.log2(max(design.parents or most, 64)))), 1, most))
+    # A sample of the real size keeps about so many busy while its longest sequence runs.
+    busy = design.parents * min(design.mean_length / design.longest, 1) or most
+    batch = int(np.clip(min(most * 256 // length, 2 ** np.ceil(np.log2(max(busy / 2, 64)))), 1, most))
     # A call has enough steps to outweigh its own cost, and too few to run far past the end of short sequences.
     return batch, int(min(design.longest, np.clip(length // 4, 2, max(32, 2048 // batch))))
 
 
 _begin = devices.program("design")(generator.begin)
+
+
+@devices.program()
+def _refilled(cursor: Cursor, fresh: Cursor, taken: Bool[Array, " batch"]) -> Cursor:
+    """With `fresh` sequences in the lanes that are `taken`."""
+    fresh = fresh._replace(recent=jax.tree.map(lambda ring: jnp.roll(ring, cursor.turn, 0), fresh.recent))
+    return jax.tree.map(lambda new, old: jnp.where(taken, new, old) if old.ndim else old, fresh, cursor)
 
 
 @devices.program("design")
@@ -146,42 +159,50 @@ def draw_children(
     parents: Slots,
     plan: Plan,
 ) -> tuple[Slots, Int[np.ndarray, " row"], Int[np.ndarray, " row"]]:
-    """Rows in order of parent, whose they are, and their steps."""
+    """Rows in order of parent, whose they are, and their steps.
+
+    Sequences wait in queues, longest first. When one ends, the next takes its lane.
+    """
     (batch, steps), slots = _shape(design), len(statistics.child.interval)
-    planned, starts, ends, may_end, given = plan
+    (planned, starts, ends, may_end, given), lanes = plan, batch * devices.local_mesh().size
     done = np.zeros(len(planned), np.int32) if given is None else np.asarray(given.length)
-    # Sequences of similar length run together.
-    order = np.argsort(-planned, kind="stable")[: np.count_nonzero(planned)]
-    rows_left = (planned - 1).astype(np.int32)
-    moment = Moment(starts.astype(np.float32), done, rows_left, (ends - starts).astype(np.float32))
+    moments = Moment(
+        starts.astype(np.float32), done, (planned - 1).astype(np.int32), (ends - starts).astype(np.float32)
+    )
+    openings = np.arange(len(planned), dtype=np.int32), moments, Row(parents.codes.T, parents.positions.T)
     statistics, params, given = devices.replicate((statistics, params, given), devices.local_mesh())
     lengths, found = np.where(may_end and design.open_ended, 2 * design.longest * (planned > 0), planned), []
 
-    def run(key: PRNGKeyArray, index: Array, moment: Moment, parents: Row) -> None:
-        cursor = (
-            _begin(design, statistics, moment)
-            if given is None
-            else resume(design, statistics, params, given, index, moment)
-        )
-        own, distinct = np.unique(np.asarray(index), return_index=True)  # A short chunk is filled up with repeats.
-        first = 0
-        while first < lengths[own].max():
+    def run(key: PRNGKeyArray, queue: Int[np.ndarray, " waiting"]) -> None:
+        whose, number, busy, cursor = np.resize(queue, lanes), np.zeros(lanes, int), np.zeros(lanes, bool), None
+        for block in itertools.count():
+            if len(free := np.flatnonzero(~busy)[: len(queue)]):
+                (whose[free], queue), number[free], busy[free] = np.split(queue, [len(free)]), 0, True
+                index, moment, above = devices.shared_out(jax.tree.map(lambda x: x[whose], openings))
+                fresh = (
+                    _begin(design, statistics, moment)
+                    if given is None
+                    else resume(design, statistics, params, given, index, moment)
+                )
+                cursor = fresh if cursor is None else _refilled(cursor, fresh, number == 0)
+            if not busy.any():
+                return
             cursor, piece = _advance(
-                key, np.uint32(first // steps), design, statistics, params, parents, cursor, np.bool_(may_end)
+                key, np.uint32(block), design, statistics, params, above, cursor, np.bool_(may_end)
             )
             piece = jax.device_get(piece)
             if may_end and design.irregular:
-                ended = np.isnan(piece[-1][distinct])
-                lengths[own] = np.where(
-                    ended.any(1), np.minimum(lengths[own], first + ended.argmax(1) + 1), lengths[own]
-                )
-            place, step = np.nonzero(first + np.arange(steps) < lengths[own, None])
-            found.append((own[place], first + step, [x if x is None else x[..., distinct[place], step] for x in piece]))
-            first += steps
+                lane, step = np.nonzero(np.isnan(piece[-1]) & busy[:, None])
+                np.minimum.at(lengths, whose[lane], number[lane] + step + 1)
+            lane, step = np.nonzero((number[:, None] + np.arange(steps) < lengths[whose, None]) & busy[:, None])
+            found.append((whose[lane], number[lane] + step, [x if x is None else x[..., lane, step] for x in piece]))
+            number += steps
+            busy &= number < lengths[whose]
 
-    if len(order):
-        whole = np.arange(len(planned), dtype=np.int32), moment, Row(parents.codes.T, parents.positions.T)
-        devices.each_chunk(run, rng, jax.tree.map(lambda x: x[order], whole), batch)
+    order = np.argsort(-planned, kind="stable")[: np.count_nonzero(planned)]
+    count = min(int(np.clip(round(planned.sum() / (lanes * planned.max(initial=1))), 1, MOST_QUEUES)), len(order))
+    with ThreadPoolExecutor(devices.worker_count()) as pool:
+        list(pool.map(run, devices.keys(rng, count), (order[i::count] for i in range(count))))
     offsets, owner = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(lengths)), lengths)
     codes, levels = np.zeros((slots, len(owner)), np.int8), np.zeros((slots, len(owner)), np.float32)
     gaps: Float[np.ndarray, " row"] = np.zeros(len(owner), np.float32)

@@ -98,36 +98,35 @@ def divisible(batch: int) -> int:
     return -(-batch // jax.device_count()) * jax.device_count()
 
 
-def each_chunk(
-    function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int
-) -> list[PyTree]:
-    """`function(key, *chunk)` on chunks of `size` rows for each local device.
+def shared_out(tree: PyTree) -> PyTree:
+    """Host arrays with their first axis split over the local devices."""
+    return jax.device_put(tree, NamedSharding(local_mesh(), PartitionSpec("batch")))
 
-    The last chunk repeats its last row, so that every call has one shape.
-    """
-    count, size = len(jax.tree.leaves(rows)[0]), size * local_mesh().size
-    key_data = rng.integers(2**32, size=(-(-count // size), 2), dtype=np.uint32)
 
-    def run(i: int) -> PyTree:
-        chosen = np.minimum(np.arange(i * size, (i + 1) * size), count - 1)
-        chunk = jax.device_put(
-            jax.tree.map(lambda x: x[chosen], rows), NamedSharding(local_mesh(), PartitionSpec("batch"))
-        )
-        return jax.device_get(function(jax.random.wrap_key_data(key_data[i], impl="threefry2x32"), *chunk))
-
-    # The first call compiles. After it, a thread for each core beats XLA's threads within small programs.
-    parts = [run(0)]
-    with ThreadPoolExecutor(worker_count()) as pool:
-        parts += pool.map(run, range(1, len(key_data)))
-    return parts
+def keys(rng: np.random.Generator, count: int) -> list[PRNGKeyArray]:
+    """Independent keys, made without compiling anything."""
+    return [jax.random.wrap_key_data(x, impl="threefry2x32") for x in rng.integers(2**32, size=(count, 2), dtype="u4")]
 
 
 def map_chunks(
     function: Callable[..., PyTree], rng: np.random.Generator, rows: tuple[PyTree, ...], size: int
 ) -> PyTree:
-    """The results of `each_chunk`, joined on the host: one row for each row given."""
-    count = len(jax.tree.leaves(rows)[0])
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *each_chunk(function, rng, rows, size))
+    """`function(key, *chunk)` on chunks of `size` rows for each local device, joined on the host.
+
+    The last chunk repeats its last row, so that every call has one shape.
+    """
+    count, size = len(jax.tree.leaves(rows)[0]), size * local_mesh().size
+
+    def run(first: int, key: PRNGKeyArray) -> PyTree:
+        chosen = np.minimum(np.arange(first, first + size), count - 1)
+        return jax.device_get(function(key, *shared_out(jax.tree.map(lambda x: x[chosen], rows))))
+
+    calls = list(zip(range(0, count, size), keys(rng, -(-count // size)), strict=True))
+    # The first call compiles. After it, a thread for each core beats XLA's threads within small programs.
+    parts = [run(*calls[0])]
+    with ThreadPoolExecutor(worker_count()) as pool:
+        parts += pool.map(lambda call: run(*call), calls[1:])
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
 
 
 def worker_count() -> int:
