@@ -3,6 +3,7 @@
 import copy
 import difflib
 import math
+import os
 import runpy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ from ml_collections import ConfigDict
 from fmd_jax import kinds
 from fmd_jax.errors import InputError, listing
 
-ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | None
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str] | None
 
 # These may be URLs with a password, so no model or workdir keeps them.
 ADDRESSES = ("data.source", "data.output", "data.test")
@@ -195,7 +196,7 @@ def find(name: str) -> ConfigDict:
 
 def changes_of(config: ConfigLike) -> ConfigDict | Mapping[str, Any]:
     """What a user gave as `config`, with a name or a file looked up."""
-    return find(config) if isinstance(config, str) else config or {}
+    return find(os.fspath(config)) if isinstance(config, str | os.PathLike) else config or {}
 
 
 def resolve(base: ConfigDict, config: ConfigLike, seed: int | None = None, steps: int | None = None) -> ConfigDict:

@@ -33,6 +33,8 @@ SHOWN = {
 
 def _signature(node: ast.FunctionDef | ast.ClassDef) -> str:
     if isinstance(node, ast.ClassDef):
+        if made := [x for x in node.body if isinstance(x, ast.FunctionDef) and x.name == "__init__"]:
+            return _signature(made[0]).replace("__init__", node.name)
         return f"{node.name}({', '.join(ast.unparse(x.target) for x in node.body if isinstance(x, ast.AnnAssign))})"
     if any(ast.unparse(decorator) == "property" for decorator in node.decorator_list):
         return node.name

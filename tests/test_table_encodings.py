@@ -382,9 +382,20 @@ def test_a_parents_attribute_gets_the_effect_that_was_missed_and_its_own_level_g
     rates = np.stack([np.where(attributes[5] == 1, 0.9, 0.5), rng.beta(1, 1, 200)])
     chosen = rng.random((2, 6000)) < rates[:, owner]
     made = np.stack([~chosen, chosen], 1).astype(np.float32)
-    found = calibration.by_parent(made, 0 * made + 0.5, owner, calibration.Parents(attributes, 3, np.arange(200)))
+    found = calibration.by_parent(made, 0 * made + 0.5, owner, calibration.Parents(attributes, 3, np.arange(200), 3))
     assert_allclose(found[0, 1, 5] - found[0, 0, 5], [0, np.log(9), 0], atol=0.25)
     assert np.argwhere(found.any((1, 3))).tolist() == [[0, 5]]
+
+
+def test_a_code_of_one_parent_keeps_nothing_of_that_parents_rows():
+    rng, owner = np.random.default_rng(0), np.repeat(np.arange(200), 30)
+    attribute = np.append(2, rng.integers(2, size=199))
+    chosen = rng.random(6000) < np.array([0.2, 0.8, 1])[attribute[owner]]
+    made = np.stack([~chosen, chosen])[None].astype(np.float32)
+    found = calibration.by_parent(
+        made, 0 * made + 0.5, owner, calibration.Parents(attribute[None], 3, np.arange(200), 3)
+    )
+    assert found[..., :2].all() and not found[..., 2].any()
 
 
 def test_weights_in_fives_are_round():

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
-from absl import logging
 from jaxtyping import Bool
 
 from fmd_jax.data.json_fields import frozen
@@ -193,7 +192,7 @@ def _checks(name: str, declared: Declaration, frame: pd.DataFrame, dialect: str)
         if readable and ";" not in check and (broken is None or not broken.any()):
             yield sa.CheckConstraint(sa.text(check.replace(":", r"\:")))
         else:
-            logging.warning("the samples of %s are written without the check %s", name, check)
+            warnings.warn(f"the samples of {name} are written without the check {check}", stacklevel=2)
 
 
 def tables_for(

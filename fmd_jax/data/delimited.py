@@ -111,6 +111,13 @@ def _body(sheet: Sheet, line: int, width: int) -> pa.Table:
     return table
 
 
+def _is_index(cells: pd.Series) -> bool:
+    """Whether a nameless first column only numbers or names its rows. pandas also saves times and labels so."""
+    cells = cells[cells != ""]
+    dated = cells.str.match(r"\d{4}-\d\d-\d\d").all()
+    return bool(cells.str.fullmatch(r"-?\d+").all() or (cells.is_unique and not dated))
+
+
 def read_cells(sheet: Sheet, wanted: Sequence[str] = ()) -> pd.DataFrame:
     """The table as stripped text, without titles, blank rows, or nameless columns that are empty or an index."""
     line, header = header_of(sheet, wanted)
@@ -121,7 +128,11 @@ def read_cells(sheet: Sheet, wanted: Sequence[str] = ()) -> pd.DataFrame:
             frame[name] = frame[name].map(text_files.as_typed)
     filled = frame != ""
     header = [text_files.as_typed(name.strip()) for name in header]
-    kept = [i for i, name in enumerate(header) if name not in ("", "Unnamed: 0") or (i and filled.iloc[:, i].any())]
+    kept = [
+        i
+        for i, name in enumerate(header)
+        if name not in ("", "Unnamed: 0") or (filled.iloc[:, i].any() and (i or not _is_index(frame.iloc[:, 0])))
+    ]
     frame = frame.iloc[filled.any(axis=1).to_numpy(), kept].reset_index(drop=True)
     frame.columns = [header[i] or f"column {i + 1}" for i in kept]
     if frame.columns.has_duplicates:

@@ -31,6 +31,12 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
+def unindexed(frame: pd.DataFrame) -> pd.DataFrame:
+    """The named levels of the index become columns, unless they are columns already."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+
+
 def checked(given: Any, place: str) -> pd.DataFrame:
     """A frame within the limits, with distinct column names and a plain index. A named index becomes columns."""
     if not is_frame(given):
@@ -43,7 +49,7 @@ def checked(given: Any, place: str) -> pd.DataFrame:
         raise InputError(f"{place} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}; rename one")
     for what, size in (("columns", frame.shape[1]), ("rows", len(frame)), ("cells", frame.size)):
         check_limit(f"{what} in a table", size, f"use a part of {place}")
-    frame = frame.reset_index(drop=any(name is None or name in frame.columns for name in frame.index.names))
+    frame = unindexed(frame)
     for name, column in frame.items():
         first = column.dropna().iloc[:1].tolist() if column.dtype == object else []
         if not isinstance(name, str | int) or any(isinstance(x, bytes | list | dict | set | np.ndarray) for x in first):

@@ -37,8 +37,8 @@ def spelt_with(texts: Texts, mark: str) -> Bool[np.ndarray, " cell"]:
     )
 
 
-def decimal_mark(columns: Iterable[Texts], separator: str, place: str) -> str:
-    """The mark that the numbers of a file show; an error if they could be read either way."""
+def decimal_mark(columns: Iterable[Texts], separator: str, place: str, usual: str = "") -> str:
+    """The mark that the numbers of a file show, or else the `usual` one; an error if they could be read either way."""
     evidence, doubtful = set(), None
     for texts in columns:
         marked = texts.filter(pc.match_substring_regex(texts, "[.,]").fill_null(False))
@@ -49,6 +49,7 @@ def decimal_mark(columns: Iterable[Texts], separator: str, place: str) -> str:
                 evidence.add("." if point.sum() >= comma.sum() else ",")
             elif separator == ";" or matches(marked, ".*,").any():
                 doubtful = marked[0].as_py()
+    evidence = evidence or set(usual)
     if doubtful and len(evidence) != 1:
         raise InputError(
             f"{place}: {doubtful!r} may hold a decimal mark or a thousands separator; "

@@ -46,7 +46,7 @@ def read_parquet(path: files.PathLike) -> pd.DataFrame:
         frame = frames.from_arrow(parts.to_table())
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a readable Parquet file ({str(error)[:100]}); save it again") from None
-    return frame.reset_index(drop=not any(frame.index.names))
+    return frames.unindexed(frame)
 
 
 def open_sheet(path: files.PathLike, decimal: str = "") -> Sheet:

@@ -57,7 +57,6 @@ def marginal(name: str, field: Field, real: Side, ours: Side) -> list[Evidence]:
     usual, found, error = _sure_differences(codes, (real, ours), MOST_LABELS + 2)
     distance, sure = np.abs(usual - found).sum() / 2, (np.abs(usual - found) - error / 2).clip(0).sum() / 2
     evidence = [graded(sure, (0.06, 0.2), f"The distribution of {name} is {distance:.0%} off.", name)]
-    # Only a value that a hundredth of the samples have can be a pile.
     popular = pd.Series(ours.values).value_counts().index[:40]
     codes = [popular.get_indexer(side.values) + 1 for side in (real, ours)]
     usual, found, error = (x[1:] for x in _sure_differences(codes, (real, ours), len(popular) + 1))

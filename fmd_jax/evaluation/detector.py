@@ -122,7 +122,9 @@ def judge(
         )
         return Evidence(UNKNOWN, reason), _NOTHING, _NOTHING
     ours, usual = detect(train, samples), detect(*((train, test) if test else halves(train)), name_tells=False)
-    excess = np.nan_to_num(ours.auc - np.nanmax([usual.auc, 0.5]) - 2 * auc_error(train.units, samples.units))
+    if math.isnan(ours.auc):
+        return Evidence(UNKNOWN, f"The generated {what} could not be split for a detector."), ours, usual
+    excess = ours.auc - np.nanmax([usual.auc, 0.5]) - 2 * auc_error(train.units, samples.units)
     reason = (
         f"A detector tells generated {what} from real ones with AUC {ours.auc:.2f} (unseen real data: {usual.auc:.2f})"
     )

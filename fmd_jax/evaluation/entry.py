@@ -111,6 +111,7 @@ def report(
     folder: files.PathLike | None = None,
     key: Any = "",
     time: Any = "",
+    date_order: str = "",
     target: str = "",
     config: configs.ConfigLike = None,
     schema: description.SchemaLike = None,
@@ -119,7 +120,7 @@ def report(
 
     With a `folder`, it also gets report.html, verdicts.json and metrics.json. No file of yours is replaced.
     """
-    found = _assess(real, samples, test, key, time, config, schema, target=target)
+    found = _assess(real, samples, test, key, time, config, schema, date_order=date_order, target=target)
     if folder is not None:
         from fmd_jax.data import outputs
         from fmd_jax.evaluation import page

@@ -112,7 +112,7 @@ def edges_for(field: Field, real: Side, least: int, count: int = 40) -> np.ndarr
     low, high = columns.shown_range(real, least)
     if field.kind == "number" and (known := real.values[~np.isnan(real.values)]).size > 500:
         width = np.subtract(*np.quantile(known, [0.95, 0.05])) or high - low
-        low, high = max(low, known.mean() - 2 * width), min(high, known.mean() + 2 * width)
+        low, high = np.clip(np.median(known) + np.array([-2, 2]) * width, low, high)
     step = 1.0 if field.kind == "date" and high - low > 10 else field.step
     if not step or (high - low) / step > 1e6:
         return np.linspace(low, high, count + 1)

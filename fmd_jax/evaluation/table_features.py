@@ -38,7 +38,7 @@ def _of_values(grid: Grid, name: str, values: Values) -> dict[str, Values]:
 
 
 def closest_pairs(real: Grid) -> list[tuple[str, str]]:
-    """Pairs of numbers or of dates, the most correlated first, of which at least one varies within a parent."""
+    """Pairs of numbers or of dates, the most correlated first."""
     names = [name for name, field in real.fields.items() if field.kind != "label"]
     strength = np.abs(ranks.correlations([real.get(name)[:5000] for name in names])[0]) if names else np.zeros((0, 0))
     pairs = [

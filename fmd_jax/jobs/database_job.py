@@ -29,7 +29,8 @@ class Job:
         self.data = database_schema.from_user(data.source, data)
         self.name, self.schema = self.data.source.name, self.data.schema
         self.test = database_schema.tables_like(self.data, data.test, data) if data.test else None
-        self.inputs = [*self.data.source.tables.values(), *(self.test or {}).values()]
+        outline = pd.DataFrame([*enumerate(self.data.source.tables), *((-1, str(x)) for x in self.data.links)])
+        self.inputs = [outline, *self.data.source.tables.values(), *(self.test or {}).values()]
         if data.target and self.data.families:  # Checked now, not after training.
             from fmd_jax.evaluation import database_assessment
 

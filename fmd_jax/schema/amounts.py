@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from jaxtyping import Float
 
 from fmd_jax.data import numbers
+from fmd_jax.data.text_files import Format
 from fmd_jax.errors import InputError, listing
 from fmd_jax.schema.description import Column
 
@@ -92,14 +93,17 @@ def units(column: pd.Series) -> list[str]:
     return list(dict.fromkeys(unit.strip() for side in ("before", "after") for unit in _distinct(parts, side)))
 
 
-def spelling_of(column: pd.Series, place: str, decimal: str = "") -> Spelling:
-    """The spelling of a column of text that holds amounts."""
+def spelling_of(column: pd.Series, place: str, decimal: str = "", form: Format | None = None) -> Spelling:
+    """The spelling of a column of text that holds amounts. The `form` of its file settles a doubtful mark."""
     _, _, parts = _parts(column)
     digits, before, after = pc.struct_field(parts, "digits"), _distinct(parts, "before"), _distinct(parts, "after")
     if len(found := units(column)) > 1:
         raise InputError(f"{place} mixes the units {listing(found, 5)}; convert it to one, or give the unit a column")
+    separator, usual = (form.separator, form.decimal.strip(".")) if form else ("", "")
     # Where these currencies come first, a comma groups thousands.
-    mark = decimal or ("." if before in (["$"], ["£"], ["¥"]) else numbers.decimal_mark([digits], "", place))
+    mark = decimal or (
+        "." if before in (["$"], ["£"], ["¥"]) else numbers.decimal_mark([digits], separator, place, usual)
+    )
     pieces = pc.extract_regex(digits.drop_null(), rf"^\d*(?P<group>[^\d{mark}eE]?)[^{mark}]*[{mark}]?(?P<places>\d*)")
     counts = pc.min_max(pc.utf8_length(pc.struct_field(pieces, "places"))).as_py()
     places = (

@@ -35,7 +35,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
     for path in sorted(folder.iterdir()):
         ending = "".join(text_files.suffixes(path))
         is_table = table_files.is_parquet(path) or (path.is_file() and ending.startswith(_TABLE_SUFFIXES))
-        if is_table and not re.match(r"(?i)\.|~\$|(readme|licen[cs]e)\b", path.name):
+        if is_table and not re.match(r"(?i)\.|~\$|(readme|licen[cs]e)\b.*\.txt$", path.name):
             name = path.name[: len(path.name) - len(ending)]
             if found.setdefault(name, path) != path:
                 raise InputError(f"{folder} has both {found[name].name} and {path.name}; keep one file for each table")

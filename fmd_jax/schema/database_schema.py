@@ -54,9 +54,7 @@ class Described(NamedTuple):
 def _columns(source: Source, given: Schema, data: ConfigDict) -> tuple[Columns, dict[str, pd.DataFrame]]:
     """What the user says of each column, and the tables without those that are ignored. A whole table may be."""
     given.tables = {links.find_table(source.tables, x, "in the schema"): own for x, own in given.tables.items()}
-    plain = {
-        name: x.reset_index(drop=not all(x.index.names) or x.index.names[0] in x) for name, x in source.tables.items()
-    }
+    plain = {name: frames.unindexed(x) for name, x in source.tables.items()}
     columns = {name: description.columns_for(given, name, list(x), f"the table {name}") for name, x in plain.items()}
     ignored = names.split(data.ignore)
     whole = {name: found[0] for name in ignored if (found := names.matching(columns, name))}
@@ -122,7 +120,7 @@ def _mark_keys(step: Step, frame: pd.DataFrame, columns: dict[Any, Column], data
                 columns[name].role, columns[name].type = "key", kind
 
 
-def _describe_columns(real: Relatives, columns: Columns, data: ConfigDict) -> None:
+def _describe_columns(real: Relatives, columns: Columns, data: ConfigDict, source: Source) -> None:
     for table, step in real.steps.items():
         people, first = real.people(table), next(c for c in columns[table].values() if c.role != "ignore")
         if 0 < len(np.unique(people)) < data.min_parents:
@@ -132,7 +130,7 @@ def _describe_columns(real: Relatives, columns: Columns, data: ConfigDict) -> No
             )
         elif step.rows:
             _mark_keys(step, real.frames[table], columns[table], data)
-            table_schema.attributes(real.frames[table], people, columns[table], data)
+            table_schema.attributes(real.frames[table], people, columns[table], data, source.formats.get(table))
         for column in columns[table].values() if table != real.schema.people and not step.place.parent else ():
             column.question += f". If {table} is a public list, name it in config.data.keep" * bool(column.question)
     real.schema.tables = {table: list(own.values()) for table, own in columns.items()}
@@ -249,7 +247,7 @@ def from_user(
     total = sum(map(len, tables.values()))
     strays = total - sum(map(len, real.frames.values()))
     result.size = f"{len(tables)} tables with {total:,} rows" + f", less {strays:,} that match no parent" * bool(strays)
-    _describe_columns(real, columns, data)
+    _describe_columns(real, columns, data, source)
     stated, filled = _times(given, data, times or {}, tables), [t for t, step in real.steps.items() if step.rows]
     for table in (table for table in filled if table in real.parents):
         _set_time(real, table, stated, data)

@@ -88,14 +88,17 @@ class Spelling:
         if "days" in self.format:
             return pd.Series(list(map(str, pd.to_timedelta(stamps))))
         moments = pd.Series((np.abs(stamps) if "%h" in self.format else stamps).view("M8[ns]"))
-        spelt = moments.dt.strftime(self.format.replace("%h", "").replace("%q", "%m").removesuffix("%f"))
+        form = self.format.replace("%h", "").replace("%q", "%m").removesuffix("%f")
+        spelt = moments.dt.strftime(form)
         if "%h" in self.format:
             hours = [f"{'-' * (stamp < 0)}{abs(stamp) * 24 // DAY:0{1 + self.padded}}" for stamp in stamps.tolist()]
             spelt = np.array(hours, object) + spelt
         elif "%q" in self.format:
             spelt = spelt.str.replace(r"Q(\d\d)", lambda month: f"Q{(int(month[1]) + 2) // 3}", regex=True)
         elif not self.padded:
-            spelt = spelt.str.replace(r"(?<![\d:])0(?=\d[/. :,-])", "", regex=True)
+            # A year keeps its zero, behind a mark that goes with the others.
+            spelt = moments.dt.strftime(form.replace("%y", "~%y")) if "%y" in form else spelt
+            spelt = spelt.str.replace(r"(?<![\d:~])0(?=\d[/. :,-])|~", "", regex=True)
         if self.format.endswith("%f"):
             spelt += (
                 pd.Series(moments.to_numpy().view(np.int64) % SECOND)
@@ -270,4 +273,7 @@ def read(
 
 def looks_dated(column: pd.Series) -> bool:
     """By its first values, in any order of day and month."""
-    return read(column.dropna()[:50], "", "dmy") is not None
+    try:
+        return read(column.dropna()[:50], "", "dmy") is not None
+    except InputError:  # Such as 1001-01, for a building and a flat.
+        return False

@@ -30,7 +30,8 @@ def _marked(text: str, grid: Grid) -> tuple[str, dict[str, str]]:
     """The line without spaces, and with a mark for each column: names may hold any sign or word."""
     marks = {name: chr(_FIRST_MARK + i) for i, name in enumerate(grid.fields)}
     longest_first = "|".join(map(re.escape, sorted(marks, key=len, reverse=True)))
-    words = r"(?<== )(?:(?:sum|mean|min|max|first|last|count) of|previous(?= [-+])) |, signed by | never \w+$"
+    previous = "" if "previous" in marks else "|previous(?= [-+])"
+    words = rf"(?<== )(?:(?:sum|mean|min|max|first|last|count) of{previous}) |, signed by | never \w+$"
     pattern = rf"{words}|(?<!\w)(?:(?:{_NUMBER}(?= \*)|(?P<name>{longest_first}))(?!\w))"
     line = re.sub(pattern, lambda found: marks.get(found["name"], found[0]), text.strip())
     return line.replace(" ", ""), {mark: name for name, mark in marks.items()}
@@ -96,6 +97,14 @@ def _check(rule: Rule, grid: Grid, place: Callable[[str, int], str]) -> None:
         )
 
 
+def _holds(line: str, grid: Grid) -> bool:
+    """As it reads back, which it may not among columns with names such as 2."""
+    try:
+        return bool(parse(line, grid).broken(grid).mean() <= rule_finding.STRAY_SHARE)
+    except InputError:
+        return False
+
+
 def lines(text: str) -> list[str]:
     """Of a config field, which separates them by semicolons."""
     return [line.strip() for line in text.split(";") if line.strip()]
@@ -116,7 +125,7 @@ def settled(
         found = (
             rule for rule in rule_finding.find(grid) if isinstance(rule, kinds) and not isinstance(rule, rules.Steady)
         )
-        listed = [str(rule) for rule in found if rule.broken(grid).mean() <= rule_finding.STRAY_SHARE]
+        listed = [line for line in map(str, found) if _holds(line, grid)]
     known = {"".join(line.split()): line for line in listed}
     if unknown := [line for plain, line in off.items() if plain not in known]:
         raise InputError(

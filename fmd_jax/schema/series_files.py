@@ -138,7 +138,10 @@ def from_user(x: Any, y: Any, options: Options, answered: bool = True, covariate
     if _has_named_columns(x):
         from fmd_jax.data import frames
 
-        frame = frames.as_pandas(x).reset_index(drop=True)
+        frame = frames.as_pandas(x)
+        # An index that only names whole series, such as the dates of daily curves, says nothing of their layout.
+        telling = recording or frame.index.nlevels > 1 or (frame.index.has_duplicates and y is None)
+        frame = frames.unindexed(frame) if telling else frame.reset_index(drop=True)
         reading = options._replace(
             label=options.label or NONE * (y is not None), layout=options.layout or "long" * recording
         )

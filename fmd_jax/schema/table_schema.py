@@ -77,7 +77,7 @@ def _as_date(values: pd.Series, column: Column, data: ConfigDict) -> Column | No
     return clock.fit(some, place, data.date_order, column)[0].described(column)
 
 
-def _as_amount(values: pd.Series, column: Column, data: ConfigDict) -> Column | None:
+def _as_amount(values: pd.Series, column: Column, data: ConfigDict, form: Format | None) -> Column | None:
     """Text that is all numbers. Bare whole ones may be codes, so they must be many and of several lengths."""
     if values.dtype.kind in "iuf" or (values.dtype == object and pd.api.types.infer_dtype(values) in _NUMBER_OBJECTS):
         return dataclasses.replace(column, type="number")
@@ -90,7 +90,7 @@ def _as_amount(values: pd.Series, column: Column, data: ConfigDict) -> Column | 
             return None
         if len(distinct) < MANY_VALUES and len(amounts.units(distinct)) > 1:
             return None
-    spelling = amounts.spelling_of(values, "it", data.decimal)
+    spelling = amounts.spelling_of(values, "it", data.decimal, form)
     return dataclasses.replace(
         column, type="number", unit=column.unit or spelling.unit, spelling=column.spelling or spelling.pattern
     )
@@ -124,7 +124,9 @@ def as_numbers(
     return ticks, fitted
 
 
-def attribute(values: pd.Series, owner: np.ndarray, column: Column, data: ConfigDict) -> Column:
+def attribute(
+    values: pd.Series, owner: np.ndarray, column: Column, data: ConfigDict, form: Format | None = None
+) -> Column:
     """The first type that fits, of date, number, and category or id."""
     least, found = 1 if column.public else data.min_parents, None
     if column.type == "id":
@@ -137,7 +139,7 @@ def attribute(values: pd.Series, owner: np.ndarray, column: Column, data: Config
     if column.type == "date" or not (column.type or labels):
         found = _as_date(values, column, data)
     if not found and (column.type == "number" or not (column.type or labels)):
-        found = _as_amount(values, column, data)
+        found = _as_amount(values, column, data, form)
     if not found:
         return _as_label(values, owner, column, least)
     numbers, _ = as_numbers(values, found, data.date_order, "it")
@@ -147,12 +149,14 @@ def attribute(values: pd.Series, owner: np.ndarray, column: Column, data: Config
     return found
 
 
-def attributes(frame: pd.DataFrame, owner: np.ndarray, columns: dict[Any, Column], data: ConfigDict) -> None:
-    """Describe the `columns` that are attributes. What cannot be read becomes a question."""
+def attributes(
+    frame: pd.DataFrame, owner: np.ndarray, columns: dict[Any, Column], data: ConfigDict, form: Format | None
+) -> None:
+    """Describe the `columns` that are attributes, in a file of `form`. What cannot be read becomes a question."""
     for name, column in columns.items():
         if column.role == "attribute":
             try:
-                columns[name] = attribute(frame[name], owner, column, data)
+                columns[name] = attribute(frame[name], owner, column, data, form)
             except InputError as error:
                 column.question = f"{error}. If it holds labels, name it in config.data.types as NAME:category"
 
@@ -211,7 +215,13 @@ def declare(tables: dict[str, dict[Any, Column]], data: ConfigDict) -> None:
 
 
 def describe(
-    parent: Any, child: Any, data: ConfigDict, given: Schema, key: relational.Key = "", time: Any = ""
+    parent: Any,
+    child: Any,
+    data: ConfigDict,
+    given: Schema,
+    key: relational.Key = "",
+    time: Any = "",
+    forms: tuple[Format | None, Format | None] = (None, None),
 ) -> Described:
     """Link the tables and infer all that `given` and the `data` fields leave open. Doubts become questions."""
     both = {"parent": parent, "child": child} if parent is not None else {"child": child}
@@ -241,8 +251,8 @@ def describe(
             "if the data is no secret, set config.data.min_parents=1"
         )
         data = ConfigDict({**data.to_dict(), "min_parents": 1})
-    attributes(tables.parent, np.arange(len(tables.parent)), columns.get("parent", {}), data)
-    attributes(*tables.all_rows(), columns["child"], data)
+    attributes(tables.parent, np.arange(len(tables.parent)), columns.get("parent", {}), data, forms[0])
+    attributes(*tables.all_rows(), columns["child"], data, forms[1])
     size = f"{len(tables.parent):,} parents with {len(tables.child):,} rows"
     size += f", and {len(tables.keyless):,} rows without a key" if len(tables.keyless) else ""
     schema = Schema("tables", {table: list(found.values()) for table, found in columns.items()}, size=size)
@@ -266,14 +276,14 @@ def from_user(
     with_rules: bool = True,
 ) -> Described:
     """`describe` for frames or files, and the rules. One table alone is a flat child table."""
-    given, form = description.given(schema or data.schema, "tables"), None
+    given, above, form = description.given(schema or data.schema, "tables"), None, None
     parent, child = (None, parent) if child is None else (parent, child)
     kinds = frames.kind_of(child if parent is None else parent), frames.kind_of(child)
     if isinstance(parent, str | os.PathLike):
-        parent, _ = read(parent, "parent", data, given, key)
+        parent, above = read(parent, "parent", data, given, key)
     if isinstance(child, str | os.PathLike):
         child, form = read(child, "child", data, given, key)
-    tables, found, *_ = describe(parent, child, data, given, key, time)
+    tables, found, *_ = describe(parent, child, data, given, key, time, (above, form))
     if with_rules and not found.has_questions:
         found = rule_text.settle(tables, found, given.rules, data)
     return Described(tables, found, form, kinds)

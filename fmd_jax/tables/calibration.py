@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
+from fmd_jax.schema import rarity
 from fmd_jax.schema.grid import Index
 from fmd_jax.tables import held_out, reviews
 from fmd_jax.tables.generator import Statistics
@@ -41,11 +42,12 @@ def _unbiased(params: Params, pieces: Iterable[dict[str, Tally]]) -> Params:
 
 
 class Parents(NamedTuple):
-    """The codes of some parents, of `size` at most, and whose each parent is."""
+    """Some parents' codes, all under `size`, and whose each parent is. A code counts if `least` people have it."""
 
     codes: Int[np.ndarray, "slot parent"]
     size: int
     person: Int[np.ndarray, " parent"]
+    least: int
 
 
 def _adder(groups: Int[np.ndarray, "way item"], size: int) -> scipy.sparse.csr_array:
@@ -61,10 +63,11 @@ def _ratios(made: Counts, expected: Counts, parents: Parents, slot: int) -> Floa
     fold = person % FOLDS
     by_cell = _adder((fold * parents.size + code)[None], FOLDS * parents.size)
     cells = np.stack([by_cell @ made, by_cell @ expected]).reshape(2, FOLDS, parents.size, -1)
+    cells *= (rarity.holders(code, person, parents.size) >= parents.least)[:, None]
     totals, gains = cells.sum(1), []
     for doubt in DOUBTS:
         ratio = np.divide(*(totals[:, None] - cells + doubt))[fold, code]
-        gains.append(np.bincount(person, (made * np.log(ratio) - expected * (ratio - 1)).sum(1)))
+        gains.append(np.bincount(person, held_out.poisson_gain(made, expected, ratio).sum(1)))
     best = int(np.sum(gains, 1).argmax())
     return np.divide(*(totals + DOUBTS[best])) if held_out.is_clear(gains[best], errors=2) else None
 
@@ -102,6 +105,7 @@ def calibrated(
     statistics: Statistics,
     sequences: Sequences,
     people: Int[np.ndarray, " parent"],
+    min_parents: int,
 ) -> tuple[Params, Statistics]:
     """By some of all parents and rows, held out or not."""
     owners, child, stretch = np.asarray(sequences.owner), statistics.child, counter.task.stretch
@@ -117,7 +121,7 @@ def calibrated(
     present, owner = np.unique(owners[np.ravel([batch.places.T for batch in batches])], return_inverse=True)
     # Each attribute has a feature for every code and then its position, to which nothing is added.
     features = statistics.parent.interval.shape[1] + 1
-    known = Parents(np.asarray(sequences.parents.code)[:, present], features, people[present])
+    known = Parents(np.asarray(sequences.parents.code)[:, present], features, people[present], min_parents)
     found = by_parent(made, expected, owner, known).reshape(*made.shape[:2], -1)
     found += 0 if child.by_parent is None else child.by_parent
     return params, statistics._replace(child=child._replace(by_parent=found if found.any() else None))

@@ -1,11 +1,11 @@
 """From the generators' slots to grids that keep the rules."""
 
 import dataclasses
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from absl import logging
 
 from fmd_jax.schema import grid as grids
 from fmd_jax.schema import keeping, rules
@@ -137,7 +137,7 @@ def _joined(grids: list[Grid], places: list[Index], count: int) -> Grid:
 
 def _warn(faults: dict[str, np.ndarray]) -> None:
     for rule, parents in faults.items():
-        logging.warning("the rule '%s' could not be kept for %d parent(s)", rule, parents.sum())
+        warnings.warn(f"the rule '{rule}' could not be kept for {parents.sum()} parent(s)", stacklevel=2)
 
 
 def tables(rng: np.random.Generator, encoding: Encoding, generators: Generators, given: Grid) -> tuple[Grid, Slots]:

@@ -132,7 +132,8 @@ def fit(
     encoded = preparing.encode(rng, encoding, tables)
     parents = np.arange(len(encoded.lengths))
     people = parents if tables.people is None else pd.factorize(tables.whose(parents.clip(max=len(tables.parent))))[0]
-    trained = reviews.hold_out(rng, encoded.lengths, people, config.train.validation)
+    selects = config.train.validation > 0 and not choices.losses  # Likelihood cannot judge what another loss is for.
+    trained = reviews.hold_out(rng, encoded.lengths, people, config.train.validation * selects)
     if start:
         statistics, design = start.statistics, dataclasses.replace(start.design, first_day=encoding.timeline.first_day)
         sequences = windows.sequences(statistics, *encoded)
@@ -149,7 +150,6 @@ def fit(
         design, steps, stretch, config.loss.spectral_kind, not config.loss.likelihood, choices.losses, given
     )
     params, critic = _starting_parameters(rng, task, data)
-    selects = config.train.validation and not choices.losses  # Likelihood cannot judge what another loss is for.
     rates = loop.rates_from(config, MOST_STEPS if selects else STEPS_WITHOUT_REVIEWS)
     phases = _phases(config, task, choices.optimiser)
     batch = phases[-1].batch
@@ -171,7 +171,9 @@ def fit(
         cancelled=cancelled,
     )
     if selects and config.loss.likelihood and not trained.parents.all():
-        params, statistics = calibration.calibrated(rng, counter, params, statistics, sequences, people)
+        params, statistics = calibration.calibrated(
+            rng, counter, params, statistics, sequences, people, config.data.min_parents
+        )
     notes = {
         "config": config.to_dict(),
         "history": history,

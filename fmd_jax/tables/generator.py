@@ -22,7 +22,7 @@ class Scale(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """What is counted from the data before any gradient step. `amounts` has all child slots, for the ledgers."""
+    """What is counted from the data, and not learnt by gradients. `amounts` has all child slots, for the ledgers."""
 
     parent: Vocabulary
     child: Vocabulary

@@ -34,6 +34,11 @@ def likelihood(
     return np.log((counts(value, base, context) + doubt * overall) / (counts(base, context) + doubt))
 
 
+def poisson_gain(made: np.ndarray, expected: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+    """What the log likelihood of counts gains if `ratio` times as many are expected."""
+    return made * np.log(ratio) - expected * (ratio - 1)
+
+
 def is_clear(gains: Float[np.ndarray, " group"], errors: float = 3, least: float = 2) -> bool:
     """Whether the gains of independent groups add up to more than so many standard errors, and `least` besides."""
     return bool(len(gains) and gains.sum() > errors * np.sqrt(len(gains)) * gains.std() + least)

@@ -101,7 +101,7 @@ def season(children: Row, first: Index) -> int:
 def _leanings(made: np.ndarray, expected: Float[np.ndarray, "fold code phase"]) -> Float[np.ndarray, "code phase"]:
     """Log ratios of Poisson counts to those expected, for the codes whose ratios carry over to the other fold."""
     other = (made[::-1] + 0.5) / (expected[::-1] + 0.5)
-    gains = (made * np.log(other) - expected * (other - 1)).sum((0, 2))
+    gains = held_out.poisson_gain(made, expected, other).sum((0, 2))
     return np.log((made.sum(0) + 0.5) / (expected.sum(0) + 0.5)) * (gains > _CLEAR_GAIN)[:, None]
 
 
