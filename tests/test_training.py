@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fmd_jax
 from fmd_jax.data.simulated import simulate
-from fmd_jax.tables import fading
+from fmd_jax.tables import fading, reviews
 from fmd_jax.training import devices, loop, parameters, updates, wgan
 
 RATES = wgan.Rates(0.05, 0.05, {"adversarial": 1.0}, steps=400, final=0.01)
@@ -71,6 +71,13 @@ def test_only_weights_that_held_out_rows_want_smaller_fade_faster():
 
     factors = fading.steering(params, likelihoods(params), likelihoods)
     assert {name for name, factor in factors.items() if factor > 1} == {"fading of parents", "fading of dates"}
+
+
+@pytest.mark.parametrize(("slots", "settled"), [(5, False), (20, True)])
+def test_a_gain_that_is_made_at_once_does_not_hide_the_later_ones(slots, settled):
+    losses = {0: 12.0, 240: 2.1, 480: 2.0}
+    history = [{"step": step, "held_out_parent": 1.0, "held_out_child": x} for step, x in losses.items()]
+    assert reviews.has_settled((1, slots), history) == settled
 
 
 def test_the_rate_warms_up_and_falls_along_a_cosine():

@@ -156,7 +156,7 @@ def fit(
     passes = {"parent": batch * losses.PARENTS_PER_STRETCH / len(parent_pool), "child": batch * stretch / len(pool)}
     rates = rates._replace(weights=rates.weights | fading.first_decays(passes, config.train.learning_rate))
     counter, review = reviews.reviewer(rng, task, data, trained)
-    settled = functools.partial(reviews.has_settled, len(statistics.child.interval))
+    settled = functools.partial(reviews.has_settled, (len(statistics.parent.prior), len(statistics.child.prior)))
     params, history = loop.train(
         phases,
         start.params if start else params,

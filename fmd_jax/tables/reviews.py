@@ -97,9 +97,10 @@ def reviewer(rng: np.random.Generator, task: TableTask, data: Data, trained: Spl
     return counter, review
 
 
-def has_settled(slots: int, history: loop.History) -> bool:
-    """Whether the two generators together have all but stopped gaining on what is held out."""
+def has_settled(slots: tuple[int, int], history: loop.History) -> bool:
+    """Whether the two generators, with so many `slots`, have all but stopped gaining on what is held out."""
     steps = np.array([entry["step"] for entry in history])
-    best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history]).sum(1)
+    best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history])
     gain, lately = best[0] - best[-1], best[steps <= steps[-1] / 2][-1] - best[-1]
-    return bool(steps[-1] >= LEAST_STEPS and lately <= min(LEAST_SHARE * gain, LEAST_NATS * slots) + TOLERANCE)
+    slowed = lately.sum() <= LEAST_SHARE * gain.sum() + TOLERANCE and (lately / slots <= LEAST_NATS).all()
+    return bool(steps[-1] >= LEAST_STEPS and slowed)
