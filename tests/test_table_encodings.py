@@ -23,6 +23,7 @@ from fmd_jax.tables import (
     price_lists,
     rhythms,
     roundness,
+    rows,
 )
 from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables.categorical import Categorical
@@ -355,11 +356,16 @@ def test_a_closing_code_leans_to_the_end_and_noise_leans_nowhere():
     codes[0, (number == 99) & (owner < 15)] = 3
     column = columns.Column("c", "str", Categorical(tuple("abcd")))
     vocabulary = counting.vocabulary((column,) * 2, columns.Slots(codes, 0.0 * codes), owner * 100, owner >= 0)
-    found = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, number, 99 - number).reshape(2, 4, 2, -1)
-    assert found[0, 3, 1, 0] > 3 > -2 > found[0, 3, 1, -1]
+    phases = rows.phases(number, 99 - number, owner < 15)
+    found = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, phases).reshape(2, 4, 2, -1)
+    assert found[0, 3, 1, 0] > 3 > -2 > found[0, 3, 1, -2]
+    # The last rows of the others are where the period ends.
+    assert found[0, 3, 1, -1] < 0
     assert not found[1].any()
     # Where sequences have no set end, only the start can tell.
-    opening = rhythms.by_phase(vocabulary, codes, codes >= 0, owner, 99 - number, 0 * number).reshape(2, 4, 2, -1)
+    opening = rhythms.by_phase(
+        vocabulary, codes, codes >= 0, owner, rows.phases(99 - number, number, number)[:1]
+    ).reshape(2, 4, 2, -1)
     assert opening[0, 3, 0, 0] > 3 and not opening[:, :, 1].any()
 
 

@@ -93,7 +93,8 @@ def embed_parents(design: Design, statistics: Statistics, params: Params, parent
 
 
 def _at(setting: Setting, context: Float[Array, "width row"], moment: Moment) -> Setting:
-    phase = networks.flatten(rows.one_hot(jnp.stack(rows.phases(moment.number, moment.rows_left)), rows.PHASES))
+    phases = jnp.stack(rows.phases(moment.number, moment.rows_left, moment.ticks_left))
+    phase = networks.flatten(rows.one_hot(phases, rows.PHASES))
     return setting._replace(context=context, phase=phase)
 
 

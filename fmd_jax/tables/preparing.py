@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from fmd_jax.schema import rarity, rules
 from fmd_jax.schema.relational import Linked
-from fmd_jax.tables import columns, counting, rhythms, schedule, windows
+from fmd_jax.tables import columns, counting, rhythms, rows, schedule, windows
 from fmd_jax.tables import encoding as encodings
 from fmd_jax.tables import timeline as timelines
 from fmd_jax.tables.columns import Column, Slots
@@ -165,8 +165,9 @@ def count(
         # A last row has no gap, unless it ends its sequence by a code there.
         used[-1] &= timelines.gaps_of(steps, owner)[1] | (not design.irregular) | design.open_ended
         number = np.arange(len(owner)) - first
-        left = (lengths[owner] - 1 - number) * (config.model.recurrent and not design.open_ended)
-        by_phase = rhythms.by_phase(child, children.codes, used, people[owner], number, left)
+        phases = rows.phases(number, lengths[owner] - 1 - number, encoded.ends[owner] - steps)
+        has_end = config.model.recurrent and not design.open_ended
+        by_phase = rhythms.by_phase(child, children.codes, used, people[owner], phases[: 1 + has_end])
         child = child._replace(by_phase=by_phase if by_phase.any() else None)
         statistics = statistics._replace(
             parent=counting.with_links(parent, parents, alone, np.tile(trained.parents, (len(parents.codes), 1))),

@@ -106,18 +106,19 @@ def _leanings(made: np.ndarray, expected: Float[np.ndarray, "fold code phase"]) 
 
 
 def by_phase(
-    vocabulary: Vocabulary, codes: Codes, used: Bool[np.ndarray, "slot row"], owner: Index, number: Index, left: Index
+    vocabulary: Vocabulary, codes: Codes, used: Bool[np.ndarray, "slot row"], owner: Index, phases: list[Index]
 ) -> Float[np.ndarray, "slot code phase"]:
     """How much likelier than after the last code alone each code is, so many rows from the start and from the end.
 
     A network that is kept from overfitting is slow to learn when a rare code is due, such as a closing one.
+    Where sequences have no set end, there are only the `phases` from the start.
     """
-    (slots, size), phases = vocabulary.interval.shape, rows.phases(number, left)
-    found = np.zeros((slots, size, len(phases), rows.PHASES), np.float32)
+    slots, size = vocabulary.interval.shape
+    found = np.zeros((slots, size, 2, rows.PHASES), np.float32)
     for slot in np.flatnonzero(~np.asarray(vocabulary.twinned)):
         shares = np.exp(vocabulary.prior[slot, :size]) * ~vocabulary.interval[slot, :, None]
-        pasts = np.where(number > 0, np.roll(codes[slot], 1), size)
-        for side, phase in enumerate(phases[: 1 + left.any()]):
+        pasts = np.where(phases[0] > 0, np.roll(codes[slot], 1), size)
+        for side, phase in enumerate(phases):
             cells = (((owner % 2 * (size + 1) + x) * rows.PHASES + phase)[used[slot]] for x in (codes[slot], pasts))
             made, after = (
                 np.bincount(x, minlength=2 * (size + 1) * rows.PHASES).reshape(2, size + 1, -1) for x in cells

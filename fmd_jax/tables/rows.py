@@ -25,8 +25,9 @@ IMPOSSIBLE = -1e4
 FORBIDDEN = -40.0
 GUMBEL_TEMPERATURE = 0.2
 WORD = 32
-# A row is 0, 1, 2 to 3, 4 to 7 ... rows from the start of its sequence, and so from the end.
-PHASES = 8
+# A row is 0, 1, 2 to 3, 4 to 7 ... rows from the start of its sequence, and so from the end. The last phase is that
+# of a last row on the period's last step, which may be no ending.
+PHASES = 9
 # Outputs besides the logits: stickiness, and a position's offset, three slopes and log scale.
 _EXTRA_OUTPUTS = 6
 # And in a shaped design: the skew, and the slope and curvature of the logits along the scores.
@@ -169,9 +170,10 @@ def from_bits(bits: UInt32[Leaf, "*slot word row"], count: int) -> Float[Array, 
     return flags.reshape(*bits.shape[:-2], -1, bits.shape[-1])[..., :count, :].astype(jnp.float32)
 
 
-def phases(number: Int[Leaf, " row"], left: Int[Leaf, " row"]) -> list[Any]:
+def phases(number: Int[Leaf, " row"], left: Int[Leaf, " row"], ticks_left: Float[Leaf, " row"]) -> list[Any]:
     """From the start and from the end, on the host or in a program."""
-    return [sum(1 * (count >= 2**power) for power in range(PHASES - 1)) for count in (number, left)]
+    start, end = (sum(1 * (count >= 2**power) for power in range(PHASES - 2)) for count in (number, left))
+    return [start, end + (PHASES - 1) * ((left <= 0) & (ticks_left <= 0))]
 
 
 def one_hot(code: Int[Array, "*slot row"], count: int) -> Float[Array, "*slot count row"]:
