@@ -30,8 +30,7 @@ def _marked(text: str, grid: Grid) -> tuple[str, dict[str, str]]:
     """The line without spaces, and with a mark for each column: names may hold any sign or word."""
     marks = {name: chr(_FIRST_MARK + i) for i, name in enumerate(grid.fields)}
     longest_first = "|".join(map(re.escape, sorted(marks, key=len, reverse=True)))
-    previous = "" if "previous" in marks else "|previous(?= [-+])"
-    words = rf"(?<== )(?:(?:sum|mean|min|max|first|last|count) of{previous}) |, signed by | never \w+$"
+    words = r"(?<== )(?:(?:sum|mean|min|max|first|last|count) of|previous(?= [-+])) |, signed by | never \w+$"
     pattern = rf"{words}|(?<!\w)(?:(?:{_NUMBER}(?= \*)|(?P<name>{longest_first}))(?!\w))"
     line = re.sub(pattern, lambda found: marks.get(found["name"], found[0]), text.strip())
     return line.replace(" ", ""), {mark: name for name, mark in marks.items()}

@@ -32,8 +32,9 @@ def differ(a: Values, b: Values, allowed: float | Values = 0.0) -> Broken:
 
 
 def _sum_text(terms: Terms) -> str:
+    """A column named previous keeps a weight of 1, or its sum would read as a running total."""
     parts = [
-        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 else f'{abs(weight):.10g} * '}{name}"
+        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 and name != 'previous' else f'{abs(weight):.10g} * '}{name}"
         for name, weight in terms
     ]
     return " ".join(parts)
