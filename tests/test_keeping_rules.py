@@ -128,6 +128,7 @@ def test_any_rule_is_read_back_from_its_line_and_kept_in_noise(names, seed):
         rules.Rising(a),
         rules.Unique(("t", a)),
         rules.Sum("child", c, ((a, 2.0), (b, -1.0)), -7.0),
+        rules.Sum("child", c, ((a, 1.0), (b, -1.0))),
         rules.Product("child", c, ((a, 1.0), (b, -1.0)), 1.5),
         rules.Running(c, ((a, 1.0), (b, -1.0))),
         *(rules.Total("all", how, b) for how in ("sum", "min", "max", "first", "last", "count")),

@@ -33,10 +33,10 @@ def differ(a: Values, b: Values, allowed: float | Values = 0.0) -> Broken:
 
 def _sum_text(terms: Terms) -> str:
     """A column named previous keeps a weight of 1, or its sum would read as a running total."""
-    parts = [
-        f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 and name != 'previous' else f'{abs(weight):.10g} * '}{name}"
-        for name, weight in terms
-    ]
+    parts = []
+    for name, weight in terms:
+        factor = "" if abs(weight) == 1 and name != "previous" else f"{abs(weight):.10g} * "
+        parts.append(f"{'-' if weight < 0 else '+'} {factor}{name}")
     return " ".join(parts)
 
 
