@@ -15,6 +15,7 @@ Any field of the config can be set as --config.FIELD=VALUE, such as --config.see
 """
 
 import functools
+import gc
 import os
 import sys
 from pathlib import Path
@@ -61,6 +62,8 @@ def _run(arguments: list[str]) -> None:
     rest = given(arguments, known_only=True)[1:]
     # Some releases of XLA log a false alarm for each cached program. Its real errors are raised.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Importing and tracing make millions of objects that live on, and each collection would go through them.
+    gc.set_threshold(100_000)
     from fmd_jax.jobs import modes
     from fmd_jax.training import devices
 

@@ -10,7 +10,8 @@ import fmd_jax
 from fmd_jax import InputError
 from fmd_jax.schema import keeping, rule_text, rules
 from fmd_jax.schema.grid import Field, Grid
-from fmd_jax.tables import counting
+from fmd_jax.tables import counting, schedule
+from fmd_jax.tables.design import Design
 
 LAND = dict(zip("abcdefghijkl", "XXXYYYZZZWWW", strict=True))
 
@@ -198,3 +199,12 @@ def test_columns_that_are_empty_together_clash_but_chance_gaps_do_not():
     assert banned[0, 1:].all()
     assert banned[1:, 0].all()
     assert not banned[1:, 1:].any()
+
+
+def test_a_block_of_days_follows_the_calendar_beyond_the_real_period():
+    sizes = {"span": 100, "first_day": 3000, "weekdays": tuple(range(7)), "monthdays": (0,) * 31}
+    design = Design(**dict.fromkeys(Design.__match_args__[:12], 0) | sizes)
+    ticks, later = np.array([0, 90, 5000, 100 + 10_220, 100 + 10_227 + 40]), np.arange(schedule.BLOCK)[:, None]
+    days, dates = schedule._days(design, ticks, later), pd.to_datetime((3000 + ticks + later).ravel(), unit="D")
+    assert np.ravel(days.day).tolist() == np.where(dates.is_month_end, 30, dates.day - 1).tolist()
+    assert np.ravel(days.weekday_rate).tolist() == ((dates.day_of_week - 3) % 7).tolist()

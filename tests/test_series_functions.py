@@ -60,6 +60,12 @@ def test_the_forward_chain_has_the_scheduled_mean_and_variance():
     assert_allclose(trajectory.std((1, 2, 3)), jnp.sin(schedule.angles[1:]), atol=0.02)
 
 
+def test_angles_between_levels_are_interpolated():
+    schedule, level = diffusion.linear_schedule(1, 1), np.float32([0, 0.013, 0.5, 0.777, 1, 1.5])
+    cos, sin, _ = jax.jit(diffusion.mixing)(schedule, level)
+    assert_allclose(np.arctan2(sin, cos).ravel(), np.interp(level, np.linspace(0, 1, 51), schedule.angles), atol=1e-6)
+
+
 def test_the_true_velocity_gives_back_the_clean_latent():
     schedule, level = diffusion.spectral_schedule(np.geomspace(1, 1e-4, 9)[:, None], 0.7), jnp.array([0.0, 0.4, 1.0])
     clean, noise = jax.random.normal(KEY, (2, 3, 9, 1))

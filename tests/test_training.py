@@ -80,6 +80,13 @@ def test_a_gain_that_is_made_at_once_does_not_hide_the_later_ones(slots, settled
     assert reviews.has_settled((1, slots), history) == settled
 
 
+@pytest.mark.parametrize(("slots", "settled"), [(4, False), (40, True)])
+def test_a_wide_row_does_not_add_up_negligible_gains(slots, settled):
+    losses = {0: 19.5, 240: 19.03, 480: 19.0}
+    history = [{"step": step, "held_out_parent": 1.0, "held_out_child": x} for step, x in losses.items()]
+    assert reviews.has_settled((1, slots), history) == settled
+
+
 def test_the_rate_warms_up_and_falls_along_a_cosine():
     rates = wgan.Rates(2.0, 0, {}, steps=100, warmup=9, final=0.1)
     assert_allclose([rates.at(step) for step in (0, 50, 100, 200)], [0, 1.1, 0.2, 0.2], rtol=1e-6)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from fmd_jax.arrays import Leaf
 from fmd_jax.series.basis import Latent
+from fmd_jax.training.layers import computed_once
 
 Level = Float[Array, " batch"]
 Denoiser = Callable[[Latent, Level], Latent]
@@ -75,8 +76,10 @@ class Mixing(NamedTuple):
 
 def mixing(schedule: Schedule, level: Level) -> Mixing:
     """How much signal and noise each frequency has at `level`."""
-    angle = jnp.interp(level, jnp.linspace(0, 1, LEVELS + 1), schedule.angles)[:, None, None]
-    signal, noise = jnp.cos(angle), jnp.sin(angle)
+    # Linear interpolation, without the search that `jnp.interp` would compile.
+    distance = jnp.abs(jnp.clip(level, 0, 1)[:, None] * LEVELS - np.arange(LEVELS + 1, dtype=np.float32))
+    angle = (jnp.maximum(1 - distance, 0) * schedule.angles).sum(1)[:, None, None]
+    signal, noise = computed_once((jnp.cos(angle), jnp.sin(angle)))
     scale = jax.lax.rsqrt((schedule.gain * signal) ** 2 + noise**2)
     emphasis = schedule.gain * scale
     return Mixing(signal * emphasis, noise * scale, emphasis * jax.lax.rsqrt((emphasis**2).mean(1, keepdims=True)))

@@ -19,6 +19,9 @@ from fmd_jax.series.states import States, Windowing, sample_paths
 from fmd_jax.training import devices
 from fmd_jax.training.parameters import Params
 
+# An accelerator's own chunk would be many times a review. A CPU's is no larger, so that one program serves both.
+REVIEWED_AT_ONCE = 256
+
 
 class Process(NamedTuple):
     """What is estimated from the data without gradient steps. `effects` is the linear part of the covariates'."""
@@ -48,7 +51,8 @@ class Design:
 
     def chunk_size(self, length: int) -> int:
         """Series to generate at once: what fits the cache of a CPU, or fills an accelerator."""
-        return max((2**17 if devices.on_cpu() else 2**23) // (length * self.units), 1)
+        values, most = (2**17, REVIEWED_AT_ONCE) if devices.on_cpu() else (2**23, 2**23)
+        return min(max(values // (length * self.units), 1), most)
 
 
 def stretched(process: Process, length: int) -> Process:

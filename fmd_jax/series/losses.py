@@ -18,6 +18,7 @@ from fmd_jax.series.networks import Condition
 from fmd_jax.series.regimes import Regimes
 from fmd_jax.spectral import masks
 from fmd_jax.training.choices import NamedLosses
+from fmd_jax.training.layers import computed_once
 from fmd_jax.training.parameters import Params
 from fmd_jax.training.updates import Losses
 from fmd_jax.training.wgan import CriticBatch
@@ -104,8 +105,8 @@ class SeriesTask:
         """Each series with noise for its own state path."""
         shape = data.examples.clean.shape[1:]
         # One call for all: each call of the random generator adds to the compile time.
-        draws = jax.random.normal(key, (size, 2 + math.prod(shape)))
-        pick, jitter = jax.scipy.special.ndtr(draws[:, :2]).T
+        draws = computed_once(jax.random.normal(key, (size, 2 + math.prod(shape))))
+        pick, jitter = computed_once(jax.scipy.special.ndtr(draws[:, :2]).T)
         learnt, places = self._learnt(size), np.arange(size)
         if self.probing:
             share = data.trained / len(data.examples.clean)

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from fmd_jax.data.series_set import inside
 from fmd_jax.series import basis, distillation, examples, losses, noise, progress, recipes, units
 from fmd_jax.series.examples import Signals
-from fmd_jax.series.generator import Design, Process
+from fmd_jax.series.generator import REVIEWED_AT_ONCE, Design, Process
 from fmd_jax.series.losses import Examples, SeriesTask
 from fmd_jax.series.networks import Condition
 from fmd_jax.series.sampling import Sampler
@@ -30,8 +30,6 @@ LEAST_VARIANCE = 0.95
 # Tuning takes this many calls of the network for each update that trained it, at this share of the rate.
 TUNING_CALLS, TUNING_RATE = 1.5, 0.1
 MOST_WIDENING = 300
-# An accelerator's own chunk would be many times a review.
-REVIEWED_AT_ONCE = 256
 MOST_MEASURED_VALUES = 1_500_000
 # A shorter fit is a trial, and not worth compiling a critic for.
 LEAST_TRAINED = 500

@@ -116,7 +116,7 @@ def child_log_likelihood(
 
 def _penalty(params: Params) -> Float[Array, ""]:
     weights = [x for path, x in jax.tree.leaves_with_path(params) if "bias" not in jax.tree_util.keystr(path)]
-    return sum(((x**2).sum() for x in weights), jnp.zeros(()))
+    return (jnp.concatenate([x.ravel() for x in weights]) ** 2).sum()
 
 
 def _batch_first(view: Float[Array, "slot code+1 row"], valid: Bool[Array, "time batch"]) -> View:

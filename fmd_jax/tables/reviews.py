@@ -23,6 +23,8 @@ LEAST_STEPS = 480
 # The rate starts to fall once doubling the steps has added less than this share to the gain in held-out likelihood,
 # and less than so many nats a slot: an exact link that is learnt at once makes all later gains look small.
 LEAST_SHARE, LEAST_NATS = 0.02, 0.01
+# So many nats a slot are no gain at all, though over a wide row they add up to more than the tolerance.
+NEGLIGIBLE_NATS = 0.001
 
 
 def hold_out(
@@ -102,5 +104,6 @@ def has_settled(slots: tuple[int, int], history: loop.History) -> bool:
     steps = np.array([entry["step"] for entry in history])
     best = np.minimum.accumulate([[entry["held_out_parent"], entry["held_out_child"]] for entry in history])
     gain, lately = best[0] - best[-1], best[steps <= steps[-1] / 2][-1] - best[-1]
-    slowed = lately.sum() <= LEAST_SHARE * gain.sum() + TOLERANCE and (lately / slots <= LEAST_NATS).all()
+    noise = max(TOLERANCE, NEGLIGIBLE_NATS * slots[1])
+    slowed = lately.sum() <= LEAST_SHARE * gain.sum() + noise and (lately / slots <= LEAST_NATS).all()
     return bool(steps[-1] >= LEAST_STEPS and slowed)

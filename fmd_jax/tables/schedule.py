@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from fmd_jax.tables.design import Design, Moment
 from fmd_jax.tables.rows import FORBIDDEN, IMPOSSIBLE
+from fmd_jax.training.layers import computed_once
 
 # Whole weeks, so that a place in a block is a weekday, and more than a month.
 BLOCK = 35
@@ -41,17 +42,17 @@ def day_of_month(days: Int[np.ndarray, " day"]) -> Int[np.ndarray, " day"]:
 
 @functools.lru_cache(8)
 def _table(design: Design) -> Float[np.ndarray, "fact day"]:
-    days = (design.first_day or 0) + np.arange(design.span + _CYCLE)
+    days = (design.first_day or 0) + np.arange(design.span + _CYCLE + BLOCK)
     day = day_of_month(days)
     later = np.minimum(_month_start(days, 1) + day, _month_start(days, 2) - 1)
     rates = np.array(design.weekdays)[days % 7], np.array(design.monthdays).clip(-5)[day]
     return np.array([day, day == 30, later - days, *rates], np.float32)
 
 
-def _days(design: Design, tick: Array) -> _Days:
+def _days(design: Design, tick: Array, later: Int[np.ndarray, "block 1"] | int = 0) -> _Days:
     tick = tick.astype(int)
-    place = jnp.where(tick > design.span, design.span + (tick - design.span) % _CYCLE, tick.clip(0))
-    return _Days(*(jnp.asarray(fact)[place] for fact in _table(design)))
+    place = computed_once(jnp.where(tick > design.span, design.span + (tick - design.span) % _CYCLE, tick.clip(0)))
+    return _Days(*computed_once([jnp.take(fact, place + later, mode="clip") for fact in _table(design)]))
 
 
 def _month_later(design: Design, tick: Array) -> Array:
@@ -88,7 +89,7 @@ def day_logits(
 ) -> Float[Array, "block row"]:
     """For each day of `block`, counted from 1, as that of the next row. None is more than `room` days away."""
     gap = (block - 1) * BLOCK + np.arange(1, BLOCK + 1, dtype=np.float32)[:, None]
-    days, earlier = _days(design, moment.tick + gap), jnp.asarray(moment.earlier)
+    days, earlier = _days(design, moment.tick + gap[0], np.arange(BLOCK)[:, None]), jnp.asarray(moment.earlier)
     monthly = _month_later(design, jnp.concatenate([moment.tick[None], earlier]))
     once, twice = (_due(ticks, moment.tick + gap[0]) for ticks in (monthly, _month_later(design, monthly)))
     # A day on which a row is sure to come also rules out all days after it.

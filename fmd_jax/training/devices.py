@@ -108,7 +108,9 @@ def divisible(batch: int) -> int:
 
 
 def shared_out(tree: PyTree) -> PyTree:
-    """Host arrays with their first axis split over the local devices."""
+    """Host arrays with their first axis split over the local devices. A program takes them to one much faster."""
+    if local_mesh().size == 1:
+        return tree
     return jax.device_put(tree, NamedSharding(local_mesh(), PartitionSpec("batch")))
 
 

@@ -22,6 +22,11 @@ def dense(features: int, name: str | None = None, bias: bool = True, silent: boo
     return nn.Dense(features, bias, kernel_init=start, bias_init=parameters.zeros, dot_general=_flat_product, name=name)
 
 
+def computed_once[Tree](tree: Tree) -> Tree:
+    """Its argument. XLA would repeat the arithmetic behind it in each loop that reads it, and compile every copy."""
+    return jax.lax.optimization_barrier(tree)
+
+
 def neighbours(
     x: Inexact[Array, "*batch time width"], offsets: Iterable[int]
 ) -> Inexact[Array, "*batch time taps*width"]:
