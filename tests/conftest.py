@@ -94,19 +94,24 @@ def assert_same_past(model, steps=40):
     from fmd_jax.tables.design import Moment
 
     design, (statistics, params) = model.design, jax.tree.map(jnp.asarray, (model.statistics, model.params))
-    parents, _ = generator.draw_parents(
+
+    def whole(function, *fixed):
+        """As one program: operation by operation, compiling takes several times as long."""
+        return jax.jit(function, static_argnums=(0, *fixed))
+
+    parents, _ = whole(generator.draw_parents)(
         design, statistics, params, jnp.full((len(statistics.parent.interval), 2, 1), 0.5)
     )
     moment = Moment(jnp.zeros(1), jnp.zeros(1, int), jnp.full(1, steps - 1), jnp.full(1, design.span * 1.0))
     uniform = jax.random.uniform(jax.random.key(0), (steps, len(statistics.child.interval), 3, 1))
-    _, trace = generator.roll_out(
-        design, statistics, params, parents, generator.begin(design, statistics, moment), uniform
+    _, trace = whole(generator.roll_out)(
+        design, statistics, params, parents, whole(generator.begin)(design, statistics, moment), uniform
     )
     slots = (columns.Slots(*map(np.array, row)) for row in (parents, trace.row))
     data = windows.sequences(
         model.statistics, np.full(1, steps), np.array(trace.moment.tick), np.full(1, design.span), *slots
     )
-    cut = windows.cut(
+    cut = whole(windows.cut, 5)(
         design, statistics, jax.tree.map(jnp.asarray, data), jnp.zeros(1, int), jnp.zeros(1, int), steps
     ).trace
     if design.twins:  # Only the slots that go by a twin look for it.

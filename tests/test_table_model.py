@@ -174,9 +174,10 @@ def test_a_numbers_density_sums_to_one_and_draws_follow_it():
         rows.Setting(jnp.zeros((1, count)), jnp.zeros((0, 1))),
     )
     row = rows.Row(jnp.array(np.searchsorted(edges[1:-1], grid))[None], jnp.array(grid)[None])
-    law = rows.laws(vocabulary, weights, context, row, past, True)
+    law = jax.jit(rows.laws, static_argnums=5)(vocabulary, weights, context, row, past, True)
     assert abs(law.skew[0, 0]) > 0.2
-    masses = np.exp(rows.log_likelihood(vocabulary, law, row, past, True)[0]) * (grid[1] - grid[0])
+    masses = np.exp(jax.jit(rows.log_likelihood, static_argnums=4)(vocabulary, law, row, past, True)[0])
+    masses *= grid[1] - grid[0]
     assert masses.sum() + np.exp(law.log_choice[0, size - 1, 0]) == pytest.approx(1, abs=5e-3)
     drawn, *_ = jax.jit(rows.draw, static_argnums=5)(
         vocabulary, weights, context, past, jax.random.uniform(jax.random.key(1), (1, 2, count)), True
