@@ -1,5 +1,8 @@
+import gc
+
 import flax.linen as nn
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -205,6 +208,18 @@ def test_an_accelerators_chunks_are_no_larger_than_the_job(monkeypatch):
     assert set(sizes) == {256}
     model = fmd_jax.fit_tables(*simulate("ncp", 5, 40), key="id", time="step", steps=30)
     assert len(model.sample()[1]) == 200 and sizes[-1] == 64
+
+
+def test_only_the_latest_programs_stay_in_memory():
+    def live():
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    traced = []
+    scaled = devices.program("factor", kept=2)(lambda x, factor: traced.append(factor) or x * factor)
+    gc.collect()
+    before = live()
+    assert [float(scaled(np.float32(1), factor)) for factor in (1, 2, 1, 3, 1, 4, 5)] == [1, 2, 1, 3, 1, 4, 5]
+    assert (traced, live() - before) == ([1, 2, 3, 4, 5], 2)
 
 
 def test_an_accelerator_is_asked_for_products_in_full_precision(monkeypatch):

@@ -49,7 +49,7 @@ def some(rng: np.random.Generator, places: Index, stretch: int, most: int) -> In
     return places[ranks[np.arange(len(places)) // stretch] < max(most // stretch, 1)]
 
 
-_tallies = devices.program("self")(TableTask.tallies)
+_tallies = devices.program("self", kept=devices.TRAININGS_KEPT)(TableTask.tallies)
 
 
 class Counter(NamedTuple):

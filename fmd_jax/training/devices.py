@@ -1,6 +1,7 @@
 """Where programs run: the compile cache, the device mesh, and several processes."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,9 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 from fmd_jax import files
 
 COMPILE_CACHE_BYTES = 500_000_000
+MOST_THREADS = 8
+# A program for training holds some 100 MB. So many serve the fits that run side by side, or the stages of one.
+TRAININGS_KEPT = max(min(os.cpu_count() or 1, MOST_THREADS), 2) + 1
 
 _JAXLIB = tuple(map(int, jax.lib.__version__.split(".")[:2]))
 # Each speeds up a CPU, in the releases of jaxlib where it was measured. An unknown name would be an error.
@@ -40,19 +44,26 @@ def key(seed: ArrayLike) -> PRNGKeyArray:
     return jax.random.key(seed, impl="threefry2x32")
 
 
-def program(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`jax.jit` with the named static arguments, for a whole program that the host calls.
 
     It runs in 32 bits, products included: an accelerator's default would round their inputs to three digits.
+    Compiled code is `kept` for so many of the latest values of the static arguments.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = jax.jit(function, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
+        places = [i for i, name in enumerate(inspect.signature(function).parameters) if name in static]
+
+        @functools.lru_cache(kept)
+        def compiled(*_: Any) -> Callable[..., Any]:
+            # JAX keeps code for as long as its function lives, so each gets a function of its own.
+            own = functools.wraps(function)(lambda *arguments: function(*arguments))
+            return jax.jit(own, static_argnums=places, compiler_options=_COMPILER_OPTIONS)
 
         @functools.wraps(function)
         def run(*arguments: Any) -> Any:
             with enable_x64(False), jax.default_matmul_precision(None if on_cpu() else "float32"):
-                return compiled(*arguments)
+                return compiled(*(arguments[i] for i in places))(*arguments)
 
         return run
 
@@ -143,4 +154,4 @@ def map_chunks(
 
 def worker_count() -> int:
     """Host threads that may run programs side by side; programs that span devices must take turns."""
-    return 1 if local_mesh().size > 1 else min(os.process_cpu_count() or 1, 8) if on_cpu() else 2
+    return 1 if local_mesh().size > 1 else min(os.process_cpu_count() or 1, MOST_THREADS) if on_cpu() else 2

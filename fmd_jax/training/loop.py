@@ -146,7 +146,7 @@ def _run_phase(
     )
 
 
-@devices.program("phases", "mesh")
+@devices.program("phases", "mesh", kept=devices.TRAININGS_KEPT)
 def run_rounds(
     phases: tuple[Phase, ...], mesh: Mesh, seed: Array, state: State, data: PyTree, rates: Rates, count: Array
 ) -> tuple[State, Losses]:
