@@ -1,8 +1,10 @@
 """Where programs run: the compile cache, the device mesh, and several processes."""
 
+import ctypes
 import functools
 import inspect
 import os
+import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -44,6 +46,12 @@ def key(seed: ArrayLike) -> PRNGKeyArray:
     return jax.random.key(seed, impl="threefry2x32")
 
 
+def _return_free_memory() -> None:
+    """Compiling frees hundreds of megabytes, which glibc would keep for the one thread that used them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`jax.jit` with the named static arguments, for a whole program that the host calls.
 
@@ -62,8 +70,12 @@ def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Cal
 
         @functools.wraps(function)
         def run(*arguments: Any) -> Any:
+            known = compiled.cache_info().misses
             with enable_x64(False), jax.default_matmul_precision(None if on_cpu() else "float32"):
-                return compiled(*(arguments[i] for i in places))(*arguments)
+                result = compiled(*(arguments[i] for i in places))(*arguments)
+            if compiled.cache_info().misses > known:
+                _return_free_memory()
+            return result
 
         return run
 
