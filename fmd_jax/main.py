@@ -57,17 +57,23 @@ def _overridden(base: ConfigDict, arguments: list[str]) -> ConfigDict:
     return configs.override(base, known.config)
 
 
-def _run(arguments: list[str]) -> None:
-    given: Any = _define_flags()
-    rest = given(arguments, known_only=True)[1:]
+def prepare_process() -> None:
+    """The settings for a process that runs only fmd_jax, such as the command line or a study."""
     # Some releases of XLA log a false alarm for each cached program. Its real errors are raised.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Importing and tracing make millions of objects that live on, and each collection would go through them.
     gc.set_threshold(100_000)
-    from fmd_jax.jobs import modes
     from fmd_jax.training import devices
 
     devices.enable_compile_cache()
+
+
+def _run(arguments: list[str]) -> None:
+    given: Any = _define_flags()
+    rest = given(arguments, known_only=True)[1:]
+    prepare_process()
+    from fmd_jax.jobs import modes
+
     workdir, samples, source = (
         Path(x).expanduser() if x else None for x in (given.workdir, given.samples, given.input)
     )

@@ -19,7 +19,7 @@ from fmd_jax import fitting
 from fmd_jax.data.series_set import SeriesSet
 from fmd_jax.evaluation import figures, series_figures, series_metrics
 from fmd_jax.jobs import series_job
-from fmd_jax.training import devices
+from fmd_jax.main import prepare_process
 from fmd_jax.training.choices import Choices
 
 METRICS = ("fid", "dtw", "cca", "sd", "tstr", "novelty", "copies")
@@ -156,7 +156,7 @@ def main() -> None:
     parser.add_argument("--parts", type=studies.names, default="tables,ablations,sweeps,figures")
     parser.add_argument("--sets", type=studies.names, default="ecg200,gunpoint,coffee,beef,chlorine,forda")
     flags = parser.parse_args()
-    devices.enable_compile_cache()
+    prepare_process()
     everything = [Study(name, flags) for name in flags.sets]
     small = [study for study in everything if study.name in ("ecg200", "gunpoint")]
     sweeps = {f"{field}={value}": {field: value} for field, values in SWEEPS.items() for value in values}

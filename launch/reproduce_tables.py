@@ -17,6 +17,7 @@ from studies import Result
 from fmd_jax import config as configs
 from fmd_jax.evaluation import table_metrics
 from fmd_jax.jobs import table_job
+from fmd_jax.main import prepare_process
 from fmd_jax.schema import grid as grids
 from fmd_jax.schema import relational
 from fmd_jax.tables import fit
@@ -123,6 +124,7 @@ def main() -> None:
     parser.add_argument("--real", type=studies.names, action="append", default=[], help="PARENT,CHILD,KEY,TIME")
     parser.add_argument("--variants", type=studies.names, default="", help="of VARIANTS; by default all")
     flags = parser.parse_args()
+    prepare_process()
     chains = [name for name in flags.chains if name != "cycles"]
     data = {name: configs.override(configs.find(name[:3]), {"data.states": name[3:]}) for name in chains}
     cycles = [faint_cycles(flags.out / "cycles")] if "cycles" in flags.chains else []

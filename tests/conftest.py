@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -16,7 +15,6 @@ if "FMD_JAX_CACHE" not in os.environ:
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 sys.path.insert(0, str(ROOT))
-gc.set_threshold(100_000)  # As the command line does.
 
 
 def pytest_collection_modifyitems(items):
@@ -29,9 +27,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_programs():
-    from fmd_jax.training import devices
+    from fmd_jax.main import prepare_process
 
-    devices.enable_compile_cache()
+    prepare_process()
 
 
 def waves(count=40, length=48, seed=0):

@@ -21,8 +21,6 @@ from fmd_jax.evaluation import novelty
 from fmd_jax.series import units
 
 QUICK = {"loss.adversarial": 0, "loss.spectral": 0, "train.steps": 32}
-# For fits whose programs no other test shares, and whose subject is not the training.
-QUICKEST = QUICK | {"train.validation": 0}
 SURNAMES = ["Okafor", "Lindqvist", "Tanaka", "Moreau", "Silva", "Kovacs", "Haddad", "Novak", "Byrne", "Weiss"]
 
 
@@ -83,7 +81,7 @@ def test_what_would_leave_nothing_is_asked_in_one_message():
     with pytest.raises(InputError, match=r"^column 'region', 'kind': no value is shared by 3 parents; .*data\.public"):
         fmd_jax.fit_tables(parent, child, key="id", time="t")
     model = fmd_jax.fit_tables(
-        parent, child, key="id", time="t", config=QUICKEST | {"data.public": "region", "data.ignore": "kind"}
+        parent, child, key="id", time="t", config=QUICK | {"data.public": "region", "data.ignore": "kind"}
     )
     assert model.sample(parents=parent)[0].equals(parent[["id", "region"]])
     assert set(model.sample(99)[0]["region"]) == set("NSEW")
@@ -129,7 +127,7 @@ def test_inspect_writes_a_schema_that_a_run_takes(cli):
     Path("run/schema.yaml").write_text(
         text.replace("salary, role: attribute", "salary, role: ignore"), encoding="utf-8"
     )
-    assert cli(*flags, "--mode=train", "--config.data.schema=run/schema.yaml", "--config.train.validation=0")[0] == 0
+    assert cli(*flags, "--mode=train", "--config.data.schema=run/schema.yaml")[0] == 0
     assert "salary" not in fmd_jax.load("run").sample(1)[0]
 
 
@@ -188,9 +186,7 @@ def test_the_users_process_is_left_alone_whatever_its_random_generator(tmp_path)
 def test_polars_and_arrow_tables_come_back_in_kind(library):
     parent, child = (frame.reset_index(drop=True) for frame in staff())
     given = library(parent), library(child.assign(day=child["day"].dt.date, n=pd.array([1, 2, None, 4] * 50, "Int16")))
-    for ours, real in zip(
-        fmd_jax.fit_tables(*given, key="id", time="day", config=QUICKEST).sample(9), given, strict=True
-    ):
+    for ours, real in zip(fmd_jax.fit_tables(*given, key="id", time="day", config=QUICK).sample(9), given, strict=True):
         assert type(ours) is type(real)
         assert ours.schema == real.schema
 

@@ -227,3 +227,12 @@ def test_an_accelerator_is_asked_for_products_in_full_precision(monkeypatch):
     traced = []
     devices.program()(lambda x: traced.append(jax.make_jaxpr(jnp.matmul)(x, x)))(np.eye(2, dtype="f"))
     assert "HIGHEST" in str(traced[0])
+
+
+def test_the_compilers_memory_is_returned_after_each_compile_and_only_then(monkeypatch):
+    returned = []
+    monkeypatch.setattr(devices, "_return_free_memory", lambda: returned.append(size))
+    doubled = devices.program()(lambda x: 2 * x)
+    for size in (1, 1, 2, 1, 2):
+        doubled(np.ones(size, "f"))
+    assert returned == [1, 2]

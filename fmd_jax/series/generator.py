@@ -51,8 +51,8 @@ class Design:
 
     def chunk_size(self, length: int) -> int:
         """Series to generate at once: what fits the cache of a CPU, or fills an accelerator."""
-        values, most = (2**17, REVIEWED_AT_ONCE) if devices.on_cpu() else (2**23, 2**23)
-        return min(max(values // (length * self.units), 1), most)
+        size = max((2**17 if devices.on_cpu() else 2**23) // (length * self.units), 1)
+        return min(size, REVIEWED_AT_ONCE) if devices.on_cpu() else size
 
 
 def stretched(process: Process, length: int) -> Process:

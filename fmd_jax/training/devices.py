@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 import platform
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,9 +19,9 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 from fmd_jax import files
 
 COMPILE_CACHE_BYTES = 500_000_000
-MOST_THREADS = 8
+_THREADS = min(os.process_cpu_count() or 1, 8)
 # A program for training holds some 100 MB. So many serve the fits that run side by side, or the stages of one.
-TRAININGS_KEPT = max(min(os.cpu_count() or 1, MOST_THREADS), 2) + 1
+TRAININGS_KEPT = max(_THREADS, 2) + 1
 
 _JAXLIB = tuple(map(int, jax.lib.__version__.split(".")[:2]))
 # Each speeds up a CPU, in the releases of jaxlib where it was measured. An unknown name would be an error.
@@ -61,19 +62,24 @@ def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Cal
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         places = [i for i, name in enumerate(inspect.signature(function).parameters) if name in static]
+        traced: set[int] = set()  # The threads whose present call has had to compile.
 
         @functools.lru_cache(kept)
         def compiled(*_: Any) -> Callable[..., Any]:
             # JAX keeps code for as long as its function lives, so each gets a function of its own.
-            own = functools.wraps(function)(lambda *arguments: function(*arguments))
+            @functools.wraps(function)
+            def own(*arguments: Any) -> Any:
+                traced.add(threading.get_ident())
+                return function(*arguments)
+
             return jax.jit(own, static_argnums=places, compiler_options=_COMPILER_OPTIONS)
 
         @functools.wraps(function)
         def run(*arguments: Any) -> Any:
-            known = compiled.cache_info().misses
             with enable_x64(False), jax.default_matmul_precision(None if on_cpu() else "float32"):
                 result = compiled(*(arguments[i] for i in places))(*arguments)
-            if compiled.cache_info().misses > known:
+            if threading.get_ident() in traced:
+                traced.remove(threading.get_ident())
                 _return_free_memory()
             return result
 
@@ -83,7 +89,7 @@ def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Cal
 
 
 def enable_compile_cache() -> None:
-    """Keep compiled programs between runs. This changes the whole process, so only the command line calls it."""
+    """Keep compiled programs between runs. This changes the whole process, so the library never calls it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "programs"))
         jax.config.update("jax_compilation_cache_max_size", COMPILE_CACHE_BYTES)
@@ -166,4 +172,4 @@ def map_chunks(
 
 def worker_count() -> int:
     """Host threads that may run programs side by side; programs that span devices must take turns."""
-    return 1 if local_mesh().size > 1 else min(os.process_cpu_count() or 1, MOST_THREADS) if on_cpu() else 2
+    return 1 if local_mesh().size > 1 else _THREADS if on_cpu() else 2
