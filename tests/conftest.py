@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -58,6 +59,21 @@ def python(*arguments, **environment):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+@contextlib.contextmanager
+def compiled_names():
+    """Gives a list that fills with the name of each program that is compiled, in any thread."""
+    import jax
+
+    def note(event, _, fun_name=None, **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    names = []
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    names = []  # Colab's JAX cannot take a listener back.
 
 
 @pytest.fixture

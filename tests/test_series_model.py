@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import waves
+from conftest import compiled_names, waves
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmd_jax
@@ -48,13 +48,13 @@ def test_counts_and_seeds(model):
             model.sample(bad)
 
 
-def test_another_count_compiles_nothing(model, caplog):
+def test_another_count_compiles_nothing(model):
     model.sample(3)
-    with jax.log_compiles():
+    with compiled_names() as names:
         model.sample(1234)
-        assert "Compiling" not in caplog.text
+        assert not names
         jax.jit(lambda x: x + 1)(1)
-        assert "Compiling" in caplog.text
+        assert len(names) == 1
 
 
 def test_a_saved_model_samples_alike_and_damage_is_named(model, tmp_path):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import assert_same_past, python
+from conftest import assert_same_past, compiled_names, python
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -133,13 +133,13 @@ def test_sequences_are_continued(model):
     assert model.extend(child, 7)["weekday"][:2].tolist() == ["Monday", "Tuesday"]
 
 
-def test_seeds_saving_and_counts(model, new, tmp_path, caplog):
+def test_seeds_saving_and_counts(model, new, tmp_path):
     model.save(tmp_path / "m")
-    with jax.log_compiles():
+    with compiled_names() as names:
         for ours, again in zip(new, fmd_jax.load(tmp_path / "m").sample(400, seed=1), strict=True):
             assert_frame_equal(ours, again)
         assert [len(model.sample(count)[0]) for count in (0, 1, 700, None)] == [0, 1, 700, 80]
-    assert "Compiling" not in caplog.text
+    assert not names
     assert not any(word in (tmp_path / "m/description.json").read_text() for word in ("secret", "Person 7"))
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from conftest import ROOT, python, waves, write_ucr
+from conftest import ROOT, compiled_names, python, waves, write_ucr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fmd_jax
@@ -173,9 +173,10 @@ def check_four_devices():
     )
     assert_allclose(alone["shift"], together["shift"], atol=1e-4)
 
-    from fmd_jax.data.simulated import simulate
-
-    _, child = fmd_jax.fit_tables(*simulate("ncp", 40, 16, 4), key="id", time="step", steps=32).sample(30)
+    model = fmd_jax.fit_tables(*simulate("ncp", 40, 16, 4), key="id", time="step", steps=32)
+    with compiled_names() as names:
+        _, child = model.sample(3000)
+    assert sorted(names) == ["jit(_advance)", "jit(_begin)", "jit(_draw_parents)", "jit(_refilled)"]
     assert set(child.groupby("id")["state"].transform(lambda s: s.str[1].astype(int).diff() % 4).dropna()) == {0, 1}
     assert abs(fmd_jax.fit_series(*waves(), steps=32).sample(300)[0].mean() - 100) < 2
 
@@ -207,7 +208,9 @@ def test_an_accelerators_chunks_are_no_larger_than_the_job(monkeypatch):
     fmd_jax.fit_series(*waves(), steps=32)
     assert set(sizes) == {256}
     model = fmd_jax.fit_tables(*simulate("ncp", 5, 40), key="id", time="step", steps=30)
-    assert len(model.sample()[1]) == 200 and sizes[-1] == 64
+    with compiled_names() as names:
+        assert len(model.sample()[1]) == 200 and sizes[-1] == 64
+    assert names.count("jit(_advance)") == 1
 
 
 def test_only_the_latest_programs_stay_in_memory():

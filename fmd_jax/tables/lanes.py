@@ -52,14 +52,21 @@ def shape(design: Design) -> tuple[int, int]:
     return batch, int(min(design.longest, np.clip(length // 4, 2, max(32, 2048 // batch))))
 
 
-_begin = devices.program("design")(generator.begin)
+def _by_lane(cursor: Cursor) -> Cursor:
+    """Laid out over the devices in one way, whichever program made it. Another way would compile the next anew."""
+    return jax.tree.map(lambda x: devices.split_batch(x, devices.local_mesh(), x.ndim - 1) if x.ndim else x, cursor)
+
+
+@devices.program("design")
+def _begin(design: Design, statistics: Statistics, moment: Moment) -> Cursor:
+    return _by_lane(generator.begin(design, statistics, moment))
 
 
 @devices.program()
 def _refilled(cursor: Cursor, fresh: Cursor, taken: Bool[Array, " batch"]) -> Cursor:
     """With `fresh` sequences in the lanes that are `taken`."""
     fresh = fresh._replace(recent=jax.tree.map(lambda ring: jnp.roll(ring, cursor.turn, 0), fresh.recent))
-    return jax.tree.map(lambda new, old: jnp.where(taken, new, old) if old.ndim else old, fresh, cursor)
+    return _by_lane(jax.tree.map(lambda new, old: jnp.where(taken, new, old) if old.ndim else old, fresh, cursor))
 
 
 @devices.program("design")
@@ -82,7 +89,7 @@ def _advance(
         design, statistics, params, Row(parents.code.T.astype(int), parents.level.T), cursor, uniform, may_end
     )
     codes, levels = (x.reshape(slots, -1, batch).mT for x in trace.row)
-    return cursor, (
+    return _by_lane(cursor), (
         codes.astype(jnp.int8),
         levels if design.child_numeric else None,
         trace.gap.reshape(-1, batch).T if design.irregular else None,
@@ -108,7 +115,7 @@ def _resume(
     )
     memory = generator.child_laws(design, statistics, params, window.parents, trace, window.valid).memory
     cursor = windows.cursor_at(design, statistics, data, parent, length)
-    return cursor._replace(memory=memory, moment=moment._replace(earlier=cursor.moment.earlier))
+    return _by_lane(cursor._replace(memory=memory, moment=moment._replace(earlier=cursor.moment.earlier)))
 
 
 def run(
