@@ -54,7 +54,12 @@ def shape(design: Design) -> tuple[int, int]:
 
 def _by_lane(cursor: Cursor) -> Cursor:
     """Laid out over the devices in one way, whichever program made it. Another way would compile the next anew."""
-    return jax.tree.map(lambda x: devices.split_batch(x, devices.local_mesh(), x.ndim - 1) if x.ndim else x, cursor)
+
+    def placement(x: Array) -> jax.NamedSharding:
+        axes = [None] * (x.ndim - 1) + ["batch"] if x.ndim else []
+        return jax.NamedSharding(devices.local_mesh(), jax.P(*axes))
+
+    return jax.lax.with_sharding_constraint(cursor, jax.tree.map(placement, cursor))
 
 
 @devices.program("design")

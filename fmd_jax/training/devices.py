@@ -72,8 +72,7 @@ def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Cal
                 traced.add(threading.get_ident())
                 return function(*arguments)
 
-            # Results are placed like the arguments, even unread ones, so the next program sees one placement.
-            return jax.jit(own, static_argnums=places, keep_unused=True, compiler_options=_COMPILER_OPTIONS)
+            return jax.jit(own, static_argnums=places, compiler_options=_COMPILER_OPTIONS)
 
         @functools.wraps(function)
         def run(*arguments: Any) -> Any:
