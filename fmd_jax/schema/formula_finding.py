@@ -127,8 +127,9 @@ def running_totals(grid: Grid, names: list[str]) -> Iterator[list[Rule]]:
         ):
             if i != j:
                 yield list(_signed(grid, total, names[i]))
-        explained = np.column_stack([x, np.ones(len(x))]) @ (inverse @ y)
-        if (y - explained).std() < _NEARLY_EXACT * y.std() and (found := _regression(x, y)) and j not in found[0]:
+        explained, size = np.column_stack([x, np.ones(len(x))]) @ (inverse @ y), np.abs(y).max() or 1
+        left, spread = np.std([(y - explained) / size, y / size], 1)  # The squares of huge values would overflow.
+        if left < _NEARLY_EXACT * spread and (found := _regression(x, y)) and j not in found[0]:
             yield [Running(total, tuple((names[i], weight) for i, weight in found[0].items()))]
 
 
