@@ -14,6 +14,8 @@ if "FMD_JAX_CACHE" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory(prefix="fmd_jax_tests")
     os.environ["FMD_JAX_CACHE"] = _CACHE.name
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Idle threads of OpenMP spin, on a core that the other worker needs.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 sys.path.insert(0, str(ROOT))
 
@@ -31,6 +33,17 @@ def shared_programs():
     from fmd_jax.main import prepare_process
 
     prepare_process()
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For a test whose programs run briefly and serve no other: they compile much sooner, in subprocesses too."""
+    import jax
+
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def waves(count=40, length=48, seed=0):

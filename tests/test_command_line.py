@@ -59,6 +59,7 @@ def test_a_series_run_from_start_to_finish(cli, data):
     assert "fixed in training" in cli("--mode=sample", f"--workdir={run}", "--config.train.steps=1")[1]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_table_run_from_start_to_finish(cli):
     parent, child = simulate("ssp", 40, 16, 3)
     parent.to_csv("p.csv", sep=";", decimal=",", index=False)

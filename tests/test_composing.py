@@ -49,6 +49,7 @@ def test_the_page_on_composing_does_what_it_says(tmp_path, monkeypatch):
         fmd_jax.load("mine", denoiser=found["Perceptron"](classes=2, width=8))
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_tables_take_a_loss_an_optimiser_and_a_start():
     tables, settings = (
         simulate("ssp", 60, 8, 2),

@@ -154,6 +154,7 @@ def test_only_an_empty_database_is_written_and_all_or_nothing(model, run, tmp_pa
     assert (tmp_path / "a.db").stat().st_size == 0
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_two_tables_give_what_fit_tables_gives():
     rng = np.random.default_rng(0)
     tills = pd.MultiIndex.from_product([range(1, 21), range(1, 7)]).to_frame(False, ["shop", "till"])

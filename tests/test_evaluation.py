@@ -61,6 +61,20 @@ def check(found, verdict, named, spared=()):
 
 
 X, Y = bars(200, 2)
+PROBES = {}
+
+
+@pytest.fixture
+def shared_probes(monkeypatch):
+    """A probe depends on its data alone, so reports on the same data can share it."""
+
+    def fit(network, x, codes, anew=probes.fit):
+        key = network, x.tobytes(), codes.tobytes()
+        if key not in PROBES:
+            PROBES[key] = anew(network, x, codes)
+        return PROBES[key]
+
+    monkeypatch.setattr(probes, "fit", fit)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +94,7 @@ X, Y = bars(200, 2)
     ],
     ids=["unseen", "copy", "mislabelled", "collapsed", "channel offset", "slight noise"],
 )
+@pytest.mark.usefixtures("shared_probes")
 def test_spoilt_series_are_caught_by_the_right_verdict(samples, verdict, named, spared):
     check(fmd_jax.report(bars(200, 0), samples, bars(200, 1)), verdict, named, spared)
 

@@ -43,6 +43,7 @@ def test_the_series_study_writes_its_table_and_resumes(tmp_path):
     assert (tmp_path / "default-gunpoint.png").exists()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_the_table_study_writes_its_t_test(tmp_path):
     flags = ["--settings=paper", "--chains=ssp3", "--variants=envelope,none", "--seeds=2", "--steps=4"]
     python(ROOT / "launch/reproduce_tables.py", f"--out={tmp_path}", *flags)

@@ -54,6 +54,7 @@ def staff_flags(encoding="utf-8"):
     return ["--config=tables", "--workdir=run", *(f"--config.{name}={value}" for name, value in fields.items())]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_no_ones_own_value_reaches_the_samples_model_or_report(cli):
     status, printed = cli(*staff_flags("cp1252"), "--count=300")
     assert status == 0
@@ -75,6 +76,7 @@ def test_no_ones_own_value_reaches_the_samples_model_or_report(cli):
     assert pd.read_csv("run/samples/child.cp1252.csv", encoding="cp1252").equals(child)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_what_would_leave_nothing_is_asked_in_one_message():
     parent = pd.DataFrame({"id": range(4), "region": list("NSEW"), "kind": list("aabb")})
     child = pd.DataFrame({"id": np.repeat(range(4), 5), "t": np.tile(range(5), 4)})
@@ -89,6 +91,7 @@ def test_what_would_leave_nothing_is_asked_in_one_message():
         fmd_jax.fit_tables(child[:10], key="id", time="t")
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_only_files_that_were_recorded_are_replaced(cli):
     assert cli(*staff_flags(), "--mode=train")[0] == 0
     sample = ("--mode=sample", "--workdir=run")
@@ -119,6 +122,7 @@ def test_a_model_folder_and_a_run_of_format_1_lose_nothing(cli):
     assert len(np.load("old/samples.npz")["X"]) == 40
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_inspect_writes_a_schema_that_a_run_takes(cli):
     flags = staff_flags()
     assert "¤0.00" in cli(*flags, "--mode=inspect")[1]
@@ -183,6 +187,7 @@ def test_the_users_process_is_left_alone_whatever_its_random_generator(tmp_path)
 
 
 @pytest.mark.parametrize("library", [polars.from_pandas, pa.Table.from_pandas])
+@pytest.mark.usefixtures("unoptimised")
 def test_polars_and_arrow_tables_come_back_in_kind(library):
     parent, child = (frame.reset_index(drop=True) for frame in staff())
     given = library(parent), library(child.assign(day=child["day"].dt.date, n=pd.array([1, 2, None, 4] * 50, "Int16")))
@@ -240,6 +245,7 @@ def test_near_duplicates_count_once_but_a_tight_class_does_not():
     assert novelty.spacing(tight, tight, True).max() < 0.3 * 48**0.5 * 2
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_where_only_copies_are_possible_fitting_stops(cli):
     x, y = waves()
     with pytest.raises(InputError, match=r"config\.data\.cut"):
@@ -249,6 +255,7 @@ def test_where_only_copies_are_possible_fitting_stops(cli):
     assert cli("--config=series", f"--config.data.train={write_ucr(Path('a.tsv'), x[:1], y[:1])}")[0] == 2
 
 
+@pytest.mark.filterwarnings("error:overflow")
 @pytest.mark.parametrize("scale", [1e-21, 1, 1e160])
 def test_a_stray_value_or_an_odd_scale_spoils_nothing(scale):
     x, y = waves()

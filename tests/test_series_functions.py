@@ -114,6 +114,7 @@ def test_states_follow_classes_and_paths_follow_chains():
 
 
 @pytest.mark.parametrize("base", [config.series, config.paper_series])
+@pytest.mark.usefixtures("unoptimised")
 def test_each_loss_reaches_the_generator(base):
     x, y = waves(8, 130)
     x, codes, model = ((x[..., None] - 100) / 7).astype("f"), (y == "slow").astype(np.int32), base().model

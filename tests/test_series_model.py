@@ -142,6 +142,7 @@ def test_one_recording_gives_longer_series_with_its_period():
     ],
     ids=["constant", "level series and a class of two", "one series", "one step"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_degenerate_sets_just_work(x, y):
     new, _ = fmd_jax.fit_series(x, y, steps=32, config={"train.allow_copies": True}).sample(50)
     assert (new.shape, new.dtype) == ((50, x.shape[1]), x.dtype)

@@ -143,6 +143,7 @@ def test_seeds_saving_and_counts(model, new, tmp_path):
     assert not any(word in (tmp_path / "m/description.json").read_text() for word in ("secret", "Person 7"))
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_generating_and_training_see_the_same_past(model):
     assert model.design.season in (7, 14, 21, 28)
     assert_same_past(model)
@@ -273,6 +274,7 @@ def test_a_flat_table_with_two_keys_irregular_hours_and_single_rows():
 
 
 @pytest.mark.parametrize(("parents", "length"), [(30, 1), (2, 3000)])
+@pytest.mark.usefixtures("unoptimised")
 def test_shortest_and_longest_sequences(parents, length):
     real = pd.DataFrame(
         {

@@ -181,6 +181,7 @@ def check_four_devices():
     assert abs(fmd_jax.fit_series(*waves(), steps=32).sample(300)[0].mean() - 100) < 2
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_four_devices_give_the_results_of_one():
     code = (
         f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); import test_training; "
@@ -201,6 +202,7 @@ def test_two_processes_train_a_model_that_one_loads(tmp_path):
     assert_allclose(together.sample(5)[0], alone.sample(5)[0], atol=0.2)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_an_accelerators_chunks_are_no_larger_than_the_job(monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     sizes, shared_out = [], devices.shared_out
@@ -239,3 +241,10 @@ def test_the_compilers_memory_is_returned_after_each_compile_and_only_then(monke
     for size in (1, 1, 2, 1, 2):
         doubled(np.ones(size, "f"))
     assert returned == [1, 2]
+
+
+def test_jaxs_switch_for_quick_compiling_is_not_overridden(monkeypatch, unoptimised):
+    jit, options = jax.jit, []
+    monkeypatch.setattr(jax, "jit", lambda f, **given: options.append(given["compiler_options"]) or jit(f, **given))
+    assert devices.program()(lambda x: x + 1)(np.float32(1)) == 2
+    assert [given["xla_backend_optimization_level"] for given in options] == [0]

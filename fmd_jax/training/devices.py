@@ -65,19 +65,21 @@ def program(*static: str, kept: int = 128) -> Callable[[Callable[..., Any]], Cal
         traced: set[int] = set()  # The threads whose present call has had to compile.
 
         @functools.lru_cache(kept)
-        def compiled(*_: Any) -> Callable[..., Any]:
+        def compiled(unoptimised: bool, *_: Any) -> Callable[..., Any]:
             # JAX keeps code for as long as its function lives, so each gets a function of its own.
             @functools.wraps(function)
             def own(*arguments: Any) -> Any:
                 traced.add(threading.get_ident())
                 return function(*arguments)
 
-            return jax.jit(own, static_argnums=places, compiler_options=_COMPILER_OPTIONS)
+            options = _COMPILER_OPTIONS | ({"xla_backend_optimization_level": 0} if unoptimised else {})
+            return jax.jit(own, static_argnums=places, compiler_options=options)
 
         @functools.wraps(function)
         def run(*arguments: Any) -> Any:
+            unoptimised = jax.config.read("jax_disable_most_optimizations")  # Our options would override it.
             with enable_x64(False), jax.default_matmul_precision(None if on_cpu() else "float32"):
-                result = compiled(*(arguments[i] for i in places))(*arguments)
+                result = compiled(unoptimised, *(arguments[i] for i in places))(*arguments)
             if threading.get_ident() in traced:
                 traced.remove(threading.get_ident())
                 _return_free_memory()
